@@ -1,0 +1,58 @@
+"""Numba's `njit` with this project's options, and a disk cache that is safe to rely on."""
+
+import contextlib
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import caching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fused multiply-adds are allowed. Assuming that there is no NaN is not: a diverged model must show.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+def jit(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    return cached(numba.njit(**OPTIONS)(function), function)
+
+
+def helper(function: Function) -> Function:
+    """Compile a small function that only compiled code calls. It is inlined into its callers."""
+    return numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def cached(dispatcher: Any, source: Callable[..., Any]) -> Any:
+    """Keep `dispatcher`'s machine code on disk until the file of `source`, or one that it imports, changes.
+
+    Numba's own `cache=True` misses edits to a helper in another file, and raises where no folder is writable.
+    """
+    with contextlib.suppress(RuntimeError):  # nowhere to write: compile in each process
+        dispatcher._cache = _Cache(source)
+    return dispatcher
+
+
+@functools.cache
+def _fingerprint(module: str) -> str:
+    path = getattr(sys.modules.get(module), "__file__", None)
+    source = Path(path).read_bytes() if path else b""
+    imports = re.findall(rb"^from (lightkern[\w.]*) import \(?\s*(\w+)", source, re.MULTILINE)
+    modules = [name for package, first in imports for name in (package, package + b"." + first)]
+    return hashlib.sha256(source + "".join(_fingerprint(name.decode()) for name in modules).encode()).hexdigest()
+
+
+class _Cache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._cache_file._source_stamp
+        self._cache_file._source_stamp = stamp, _fingerprint(function.__module__), _fingerprint(__name__)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next process's time
+            super().save_overload(signature, compiled)

@@ -1,0 +1,1 @@
+"""Text on the host: reading files, tokenizing, features and batching."""
