@@ -206,6 +206,24 @@ class OptimizerKernels(Protocol):
         """`adam_update` on the touched rows if `lazy`; else on every row, with a gradient of 0 for the others."""
 
 
+class BatchingKernels(Protocol):
+    """Batches are drawn from data that lives on the device, so that a step needs nothing from the host."""
+
+    def take_slice(self, out: Array, source: Array, cursor: Array) -> None:
+        """`out[:] = source.reshape(-1, len(out))[cursor[0]]`, flat, for float32 or int32."""
+
+    def take_bags(self, out: Bags, source: Bags, picks: Array, key: Array | None, rate: float) -> None:
+        """Pack the bags `picks` of `source` into `out`, from position 0; a pick of -1 gives an empty bag.
+
+        `out` has room for all of them, and has weights if `source` has. With a `key`, which needs weights,
+        positions are dropped: the one that would have landed at `p` is left out if `random_bits(key, p) <
+        drop_threshold(rate)`, and the weights of the others are divided by `1 - rate`.
+        """
+
+    def take_dense(self, out: Array, source: Bags, picks: Array) -> None:
+        """`out[i]` is 0, but for the weights of bag `picks[i]` in the columns of its ids, which are distinct."""
+
+
 class Kernels(
     ElementwiseKernels,
     ReductionKernels,
@@ -214,6 +232,7 @@ class Kernels(
     EmbeddingKernels,
     LossKernels,
     OptimizerKernels,
+    BatchingKernels,
     Protocol,
 ):
     """A backend. Each group above is one file, of the same name in every backend."""
