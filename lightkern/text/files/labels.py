@@ -1,0 +1,76 @@
+"""Read label cells, and notice several labels that were joined into one."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+from lightkern.text.display import quoted
+from lightkern.text.files.table import Cell
+
+Label = str | tuple[str, ...]
+
+_ITEM = r"""'[^']*'|"[^"]*"|-?\d++"""
+_WRITTEN_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})[\s,]*+)*+\]")  # as pandas, NumPy or JSON writes one into a cell
+_MAX_REMEMBERED = 100_000
+
+
+class LabelParser(dict[Cell, Label | None]):
+    """Maps a cell to its label, its several labels, or None if it has none. A dict, since most cells are repeats."""
+
+    def __init__(self, separator: str | None) -> None:
+        self.whole_cells = separator in ("none", "")
+        self.separator = None if self.whole_cells else separator
+        self.saw_several = False
+
+    def __missing__(self, cell: Cell) -> Label | None:
+        if len(self) > _MAX_REMEMBERED:
+            self.clear()
+        label = self[cell] = self._parse(cell)
+        self.saw_several |= isinstance(label, tuple)
+        return label
+
+    def _parse(self, cell: Cell) -> Label | None:
+        if isinstance(cell, tuple):
+            parts = list(cell)
+        elif not self.whole_cells and _WRITTEN_LIST.fullmatch(cell.strip()):
+            parts = [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ITEM, cell)]
+        elif self.separator:
+            parts = cell.split(self.separator)
+        else:
+            return tidy(cell) or None
+        return tuple(dict.fromkeys(filter(None, map(tidy, parts))))
+
+
+def tidy(label: str) -> str:
+    """Without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", label.strip())
+
+
+def find_joined(labels: Collection[str], known: Collection[str] = ()) -> tuple[str, str] | None:
+    """A label that looks like several, and what separates them. Those that are `known` are taken as they are.
+
+    "Toys, Games" can be one class, but not if a part of it is also seen elsewhere. Spaces and slashes are common
+    inside one label, so there every part must be a label of its own.
+    """
+    whole = {*labels, *known}
+    for separator in ",;|\n/+& ":
+        seen_in: dict[str, str] = {}
+        for label in labels:
+            if separator not in label or label in known:
+                continue
+            parts = [part.strip() for part in label.split(separator) if part.strip()]
+            if separator in ",;|\n":
+                joined = any(part in whole or seen_in.setdefault(part, label) != label for part in parts)
+            else:
+                joined = len(set(parts)) > 1 and whole.issuperset(parts)
+            if joined:
+                return label, separator
+    return None
+
+
+def joined_message(label: str, separator: str) -> str:
+    spelled = "$'\\n'" if separator == "\n" else f"'{separator}'"
+    return (
+        f"the label {quoted(label)} looks like several joined together; split them with --label-separator {spelled}, "
+        "or keep each cell as one label with --label-separator none"
+    )

@@ -1,0 +1,210 @@
+"""Read a file's texts and labels, in batches or all at once, and say what was read."""
+
+import contextlib
+import gzip
+import itertools
+import os
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from lightkern.text.display import counted, printable, quoted
+from lightkern.text.files.columns import find_layout
+from lightkern.text.files.formats import open_table
+from lightkern.text.files.labels import Label, LabelParser, find_joined, joined_message
+from lightkern.text.files.options import FileError, FileOptions
+from lightkern.text.files.table import filled
+
+MAX_LABELS = 1_000_000
+
+
+class Batch(NamedTuple):
+    texts: list[str]
+    labels: list[Any]  # a str a text, or a list of them if the file is multi-label; empty if labels were not asked for
+
+
+class Reader:
+    """One pass over a file, in batches of about a megabyte. The layout is decided on opening, from the first rows.
+
+    With `labelled=False` only texts are read, and no row is skipped. `multi_label` can turn true on the way, at the
+    first row with several labels. `known_labels` are never taken for joined ones.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        options: FileOptions | None = None,
+        *,
+        labelled: bool = True,
+        known_labels: Collection[str] = (),
+    ) -> None:
+        options = options or FileOptions()
+        self.path = Path(path)
+        self.rows = 0
+        self.classes: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()  # by reason
+        self._first_skipped: dict[str, int] = {}
+        self._first_rows: dict[str, int] = {}  # of each label
+        self._labels_checked = 0
+        self._known_labels = set(known_labels)
+        self._parser = LabelParser(options.label_separator)
+        with contextlib.ExitStack() as cleanup, self._naming_the_file():
+            self._file = cleanup.enter_context(self.path.open("rb"))
+            self._table = open_table(self._file, self.path, options, labelled, cleanup)
+            self.layout = None
+            if any(map(filled, self._table.head)) or (not labelled and self._table.head):
+                self.layout = find_layout(self._table, options, labelled)
+            elif labelled:
+                raise FileError("there are no rows; give a file with a text and a label in each row")
+            self._cleanup = cleanup.pop_all()
+
+    @property
+    def multi_label(self) -> bool:
+        return self._parser.saw_several
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def __iter__(self) -> Iterator[Batch]:
+        with self, self._naming_the_file():
+            if not (layout := self.layout):
+                return
+            for number, row in enumerate(self._table.head[: max(layout.skip - 1, 0)], 1):
+                if filled(row):
+                    self._skip("above the header", number)
+            positions = [layout.text] if layout.label is None else [layout.text, layout.label]
+            header = [layout.names[position] for position in positions] if layout.skip and layout.names else None
+            for numbers, (text_cells, *label_cells) in self._table.columns(positions, layout.skip, layout.width):
+                batch = Batch(_texts(numbers, text_cells), [])
+                if label_cells:
+                    labels = list(map(self._parser.__getitem__, label_cells[0]))
+                    batch = self._labelled(numbers, batch.texts, labels, header)
+                self.rows += len(batch.texts)
+                if batch.texts:
+                    yield batch
+            if layout.label is not None:
+                self._check_labels()
+                if not self.rows:
+                    reasons = f" ({self._skipped_summary()})" if self.skipped else ""
+                    raise FileError(
+                        f"no row has both a text and a label{reasons}; fill them in, or choose other columns"
+                    )
+
+    def read(self) -> Batch:
+        """All the rows."""
+        texts, labels = [], []
+        for batch in self:
+            texts += batch.texts
+            labels += batch.labels
+        return Batch(texts, as_lists(labels) if self.multi_label and not isinstance(labels[0], list) else labels)
+
+    def progress(self) -> tuple[int, int] | None:
+        """The bytes read so far and in all, unless the file is a pipe."""
+        known = not self._file.closed and self._file.seekable()
+        return (self._file.tell(), os.fstat(self._file.fileno()).st_size) if known else None
+
+    def summary(self) -> str:
+        """What has been read so far, for people."""
+        lines = [f"Read {counted(self.rows, 'row')} from {printable(self.path)} ({self._table.format})"]
+        if (layout := self.layout) and self._table.format not in ("lines", "fasttext"):
+            label = "" if layout.label is None else f", labels in {layout.describe(layout.label)}"
+            header = "" if self._table.names else f", header in row {layout.skip}" if layout.skip else ", no header"
+            lines[0] += f": text in {layout.describe(layout.text)}{label}{header}"
+        if self.classes:
+            common = [f"{quoted(label)} {count:,}" for label, count in self.classes.most_common(6)]
+            kind = counted(len(self.classes), "class", "classes") + ", several a row" * self.multi_label
+            lines.append(f"{kind}: {', '.join(common)}{', ...' * (len(self.classes) > len(common))}")
+            spellings: dict[str, str] = {}
+            for label in self.classes:
+                if (other := spellings.setdefault(label.casefold(), label)) != label:
+                    lines.append(f"Note: {quoted(other)} and {quoted(label)} differ only in case, and are two classes")
+                    break
+        if self.skipped:
+            lines.append(f"Skipped {counted(self.skipped.total(), 'row')}: {self._skipped_summary()}")
+        return "\n".join(lines)
+
+    def _labelled(self, numbers: Sequence[int], texts: list[str], labels: list[Any], header: list[str] | None) -> Batch:
+        distinct = set(labels)
+        if None in distinct or not all(texts) or (header and header[0] in texts):
+            kept = [self._keeps(*row, header) for row in zip(numbers, texts, labels, strict=True)]
+            numbers = list(itertools.compress(numbers, kept))
+            texts, labels = list(itertools.compress(texts, kept)), list(itertools.compress(labels, kept))
+        if self.multi_label:
+            labels = as_lists(labels)
+            self.classes.update(itertools.chain.from_iterable(labels))
+        else:
+            self.classes.update(labels)
+            if len(self.classes) > len(self._first_rows):
+                self._first_rows = dict(zip(reversed(labels), reversed(numbers), strict=True)) | self._first_rows
+        if len(self.classes) > MAX_LABELS:
+            raise FileError(f"there are over {MAX_LABELS:,} different labels; choose another --label-column")
+        if len(self.classes) > 2 * self._labels_checked:
+            self._check_labels()
+        return Batch(texts, labels)
+
+    def _keeps(self, number: int, text: str, label: Label | None, header: list[str] | None) -> bool:
+        if not text:
+            self._skip("with no text" if label else "empty", number)
+        elif label is None:
+            self._skip("with no label", number)
+        elif header and text == header[0] and label in (header[1], (header[1],)):
+            self._skip("repeating the header", number)
+        else:
+            return True
+        return False
+
+    def _skip(self, reason: str, number: int) -> None:
+        self.skipped[reason] += 1
+        self._first_skipped.setdefault(reason, number)
+
+    def _skipped_summary(self) -> str:
+        first = self._first_skipped
+        return ", ".join(f"{count:,} {why} (first: row {first[why]})" for why, count in self.skipped.items())
+
+    def _check_labels(self) -> None:
+        self._labels_checked = len(self.classes)
+        if self.multi_label or self._parser.whole_cells or self._table.format == "fasttext":
+            return
+        if joined := find_joined(self.classes, self._known_labels):
+            raise FileError(f"row {self._first_rows[joined[0]]}: {joined_message(*joined)}")
+
+    @contextlib.contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            raise FileError(f"{printable(self.path)}: {error}") from error.__cause__
+        except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise FileError(f"{printable(self.path)}: the gzip data is cut short or damaged; copy it again") from error
+
+
+def read_labelled(path: str | os.PathLike[str], **options: Any) -> Batch:
+    """The `texts, labels` of a CSV, TSV, JSON Lines, Parquet, xlsx or fastText file, which may be gzipped.
+
+    Labels are strings, or lists of strings if rows have several. Rows that lack a text or a label are left out, with
+    a warning. The options are those of `FileOptions`: the flags that an error names, as in `text_column="body"`.
+    """
+    reader = Reader(path, FileOptions(**options))
+    batch = reader.read()
+    if reader.skipped.keys() & {"with no text", "with no label"}:
+        warnings.warn(f"{printable(path)}: {reader.summary().splitlines()[-1]}", stacklevel=2)
+    return batch
+
+
+def as_lists(labels: list[Any]) -> list[list[Any]]:
+    """Labels in the form that a multi-label model takes."""
+    return [list(label) if isinstance(label, tuple | list) else [label] for label in labels]
+
+
+def _texts(numbers: Sequence[int], cells: list[Any]) -> list[str]:
+    try:
+        return list(map(str.strip, cells))
+    except TypeError:
+        number = next(number for number, cell in zip(numbers, cells, strict=True) if not isinstance(cell, str))
+        raise FileError(f"row {number} has a list where its text should be; choose another --text-column") from None

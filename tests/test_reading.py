@@ -1,0 +1,286 @@
+import csv
+import gzip
+import io
+import json
+import sys
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lightkern.text.files import lines
+from lightkern.text.files.options import FileError, FileOptions
+from lightkern.text.files.reader import Reader, read_labelled
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+LABELS = ["NA", "None", "007", "-1"] * 3
+TEXTS = [f'Café number {n}, it\'s "fine"; really' for n in range(len(LABELS))]
+ROWS = [list(row) for row in zip(TEXTS, LABELS, strict=True)]
+HEADER = ["text", "label"]
+
+
+def delimited(rows, **options):
+    buffer = io.StringIO()
+    csv.writer(buffer, **options).writerows(rows)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+def texts_of(path, **options):
+    return Reader(path, FileOptions(**options), labelled=False).read().texts
+
+
+CLEAN = delimited([HEADER, *ROWS])
+SAME = {
+    "clean.csv": CLEAN,
+    "byte-order-mark.CSV": "\ufeff" + CLEAN,
+    "mac.csv": CLEAN.replace("\r\n", "\r"),
+    "doubled-returns.csv": CLEAN.replace("\r\n", "\r\r\n"),
+    "no-last-line-end.csv": CLEAN.rstrip(),
+    "no-suffix": CLEAN,
+    "no-header.csv": delimited(ROWS),
+    "semicolons.csv": "sep=;\n" + delimited([HEADER, *ROWS], delimiter=";"),
+    "bars.txt": delimited([HEADER, *ROWS], delimiter="|"),
+    "tabs.csv": delimited([HEADER, *ROWS], delimiter="\t"),
+    "unquoted-tabs.txt": "".join(f"{text}\t{label}\n" for text, label in ROWS),
+    "titles.csv": delimited([["Survey"], ["Exported by", "someone"], [], HEADER, *ROWS]),
+    "spaces.csv": " Label , TEXT \n" + "".join(f"{label} , {delimited([[text]])}" for text, label in ROWS),
+    "blank-lines.csv": CLEAN.replace("\r\n", "\n  \n\n"),
+    "unknown-names.csv": delimited([["Satz", "Bewertung"], *ROWS]),
+    "unknown-names-and-title.csv": delimited([["Umfrage", ""], ["Satz", "Bewertung"], *ROWS]),
+    "pandas-index.csv": delimited([["", "0", "1"], *([n, *row] for n, row in enumerate(ROWS))]),
+    "other-columns.csv": delimited([["id", "review", "note", "category"], *([1, t, "a b", c] for t, c in ROWS)]),
+    "last-separators.csv": delimited([HEADER, *([*row, ""] for row in ROWS)]),
+    "records.jsonl": "\n\n".join(json.dumps({"label": label, "text": text, "more": {}}) for text, label in ROWS),
+    "records.txt": "\n".join(json.dumps({"a": text, "b": label}) for text, label in ROWS),
+    "data.train": "".join(f"__label__{label} {text}\n" for text, label in ROWS),
+    "labels-last.txt": "".join(f"{text}\t__label__{label}\n" for text, label in ROWS),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_ways_of_saving_give_the_same_rows(saved, name):
+    for path in (saved(SAME[name], name), saved(gzip.compress(SAME[name].encode()), name + ".gz")):
+        assert read_labelled(path) == (TEXTS, LABELS)
+        assert texts_of(path) == TEXTS
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_blocks_may_end_anywhere(saved, name, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 151)
+    assert read_labelled(saved(SAME[name], name)) == (TEXTS, LABELS)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text('ab ,;\t\n"\x85\u2028\0é'), max_size=8), st.sampled_from(",;\t"))
+def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, delimiter):
+    texts = ['a "b"', *texts]
+    path = tmp_path_factory.mktemp("round-trip") / "data.csv"
+    path.write_bytes(delimited([HEADER, *([text, "x"] for text in texts)], delimiter=delimiter).encode())
+    assert texts_of(path) == [text.strip() for text in texts]
+
+
+def test_stray_quotes_in_tsv_join_no_rows(saved):
+    texts = ['"Opens here', "goes on\x85and on", 'ends here"', '"Storm" is bad', "a\rb", '"never closed']
+    assert read_labelled(saved("".join(f"{text}\t1\n" for text in texts), "data.tsv")).texts == texts
+
+
+def test_a_first_row_of_data_is_not_taken_for_names(saved):
+    rows = [["Is it on", "question"], ["It is on", "statement"], ["Is it off", "question"], ["text", "statement"]]
+    assert len(read_labelled(saved(delimited(rows))).texts) == 4
+    assert len(read_labelled(saved(delimited([["The only one of its class.", "rare"], *ROWS]))).texts) == 13
+
+
+def test_parquet(tmp_path, saved):
+    pandas = pytest.importorskip("pandas")
+    path = tmp_path / "data.parquet"
+    columns = {"label": LABELS, "n": [1.0, 2.0] * 6, "flag": [True, False] * 6, "tags": [[1, 2], []] * 6}
+    pandas.DataFrame({"text": TEXTS} | columns).astype({"label": "category"}).to_parquet(path, row_group_size=5)
+    assert read_labelled(path) == read_labelled(saved(gzip.compress(path.read_bytes()), "p.gz")) == (TEXTS, LABELS)
+    assert read_labelled(path, label_column="n").labels[:2] == ["1", "2"]
+    assert read_labelled(path, label_column="flag").labels[:2] == ["true", "false"]
+    assert read_labelled(path, label_column=5).labels[:2] == [["1", "2"], []]
+    with pytest.raises(FileError, match="not a whole Parquet file"):
+        read_labelled(saved(path.read_bytes()[:-9]))
+
+
+def test_workbook(tmp_path, saved):
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "data.xlsx"
+    for row in [[], [None, "Survey"], [None, *HEADER], *([None, *row] for row in ROWS), [None, 12, 3], [None, "x y"]]:
+        book.active.append(row)
+    notes = book.create_sheet("Notes")
+    book.save(path)
+    with pytest.warns(UserWarning, match=r"1 with no label \(first: row 17\)"):
+        assert read_labelled(path, text_column=2) == ([*TEXTS, "12"], [*LABELS, "3"])
+    notes.append(["a note"])
+    book.save(path)
+    with pytest.raises(FileError, match="'Sheet', 'Notes' with --sheet"):
+        read_labelled(path)
+    assert len(texts_of(path, sheet="sheet")) == 14
+    with pytest.raises(FileError, match="not a whole workbook"):
+        read_labelled(saved(path.read_bytes()[:500]))
+
+
+def test_a_missing_extra_says_how_to_install_it(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[parquet\]"'):
+        read_labelled(saved(b"PAR1"))
+
+
+def test_json_values_stay_as_typed(saved):
+    content = "\n".join(f'{{"text": "a b", "label": {label}}}' for label in ("1", "1.10", "1.1", "true", '"null"'))
+    assert read_labelled(saved(content, "data.jsonl")).labels == ["1", "1.10", "1.1", "true", "null"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["a", "a, b", ""], {"label_separator": ","}),
+        (["a", "a  b a", ""], {"label_separator": " "}),
+        (["['a']", "['a', 'b']", "[]"], {}),
+        (['["a"]', "['a' 'b']", "[ ]"], {}),
+    ],
+)
+def test_several_labels(saved, cells, options):
+    path = saved(delimited([HEADER, *(["some text", cell] for cell in cells)]))
+    assert read_labelled(path, **options).labels == [["a"], ["a", "b"], []]
+
+
+@pytest.mark.parametrize("joined", ["a,b", "a; c", "b|a", "a b", "a/b"])
+def test_joined_labels_stop_the_reading_even_in_the_last_row(saved, joined, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 4096)
+    path = saved(delimited([HEADER, *[["some text", "a"], ["more text", "b"]] * 2000, ["last", joined]]))
+    with pytest.raises(FileError, match="row 4002: .* joined .*--label-separator"):
+        read_labelled(path)
+    assert read_labelled(path, label_separator="none").labels[-1] == joined
+    assert Reader(path, known_labels=[joined]).read().labels[-1] == joined
+
+
+def test_punctuation_inside_a_label_is_not_a_join(saved):
+    labels = ["Toys, Games", "very good", "good", "Sci/Tech", "C++", "C"]
+    assert read_labelled(saved(delimited([HEADER, *(["a b", label] for label in labels)]))).labels == labels
+
+
+def test_a_late_row_makes_a_fasttext_file_multi_label(saved, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 4096)
+    labels = read_labelled(saved("__label__a one\n" * 5000 + "__label__a __label__b two", "data.txt")).labels
+    assert labels == [["a"]] * 5000 + [["a", "b"]]
+
+
+def test_the_summary_says_what_was_skipped(saved):
+    reader = Reader(saved(delimited([["Title"], HEADER, ["a", "x"], ["", "x"], ["b"], ["", ""], HEADER, ["c", "X"]])))
+    assert reader.read() == (["a", "c"], ["x", "X"])
+    assert reader.summary().splitlines() == [
+        f"Read 2 rows from {reader.path} (csv): text in column 'text', labels in column 'label', header in row 2",
+        "2 classes: 'x' 1, 'X' 1",
+        "Note: 'x' and 'X' differ only in case, and are two classes",
+        "Skipped 5 rows: 1 above the header (first: row 1), 1 with no text (first: row 4), 1 with no label (first: "
+        "row 5), 1 empty (first: row 6), 1 repeating the header (first: row 7)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.txt", 'one, two\n\n"three, four\nfive\u2028six\n', ["one, two", "", '"three, four', "five\u2028six"]),
+        ("a.txt", "review\nsomething else\n", ["review", "something else"]),
+        ("a.txt", "\n\n", ["", ""]),
+        ("a.txt", "", []),
+        ("a.csv", 'text\n"one, two"\n\n""\nthree, four\n', ["one, two", "", "", "three, four"]),
+        ("a.csv", "One, two.\nThree.\nFour, five, six.\n", ["One, two.", "Three.", "Four, five, six."]),
+        ("a.csv", ",text\n0,one\n1,\n,\n", ["one", "", ""]),
+        ("a.csv", "id,text\n", []),
+        ("a.jsonl", '{"text": null}\n{}\n"bare"\n', ["", "", "bare"]),
+    ],
+)
+def test_without_labels_every_row_is_kept(saved, name, content, texts):
+    assert texts_of(saved(content, name)) == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.csv", "", {}, "no rows"),
+        ("a.csv", "text,label\n", {}, "no row has both"),
+        ("a.csv", CLEAN.encode("utf-16"), {}, "line 1 is not utf-8.*--encoding utf-16"),
+        ("a.csv", CLEAN.encode("cp1252"), {}, "line 2 is not utf-8"),
+        ("a.csv", CLEAN + "one, two,x\n", {}, "row 14 has 3 cells, not 2"),
+        ("a.csv", "text,label,note\none, two,x,\nthree,x,\n", {}, "row 2 has 4 cells"),
+        ("a.csv", CLEAN + '"open,x\nmore,y\n', {}, "row 14 has a stray or unclosed"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], {}, "cut short"),
+        ("a.csv", "good,up\nbad,down\n", {}, "--header or --no-header"),
+        ("a.csv", "a,b,label\none two,three four,x\n", {}, "which column holds the texts.*1 'a', 2 'b', 3 'label'"),
+        ("a.csv", "text,topic,intent\none,x,y\n", {}, "which column holds the labels.*--label-column"),
+        ("a.csv", delimited([["id", "text"], *enumerate(TEXTS)]), {}, "no column of labels"),
+        ("a.csv", CLEAN, {"text_column": 0}, "no column '0'"),
+        ("a.csv", CLEAN, {"text_column": "2", "label_column": "label"}, "same column"),
+        ("a.jsonl", '{"text": "a", "label": "b"}\n{"text"\n', {}, "row 2 is not a JSON object"),
+        ("a.jsonl", '{"text": ["a"], "label": "b"}', {}, "row 1 has a list"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_errors_name_the_file_and_the_cause(saved, name, content, options, message):
+    with pytest.raises(FileError, match=f"{name}: .*{message}") as caught:
+        read_labelled(saved(content, name), **options)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings(saved, encoding):
+    assert read_labelled(saved(CLEAN.encode(encoding)), encoding=encoding) == (TEXTS, LABELS)
+
+
+def test_long_texts(saved, monkeypatch):
+    path = saved(delimited([HEADER, ["word, " * 2_000_000 + "end", "x"]]))
+    assert len(read_labelled(path).texts[0]) == 12_000_003
+    monkeypatch.setattr(lines, "MAX_ROW_LENGTH", 5_000_000)
+    with pytest.raises(FileError, match="line 2 has over 5,000,000 characters"):
+        read_labelled(path)
+
+
+def test_memory_does_not_grow_with_the_file(saved, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 1 << 15)
+    path = saved("text,label\n" + ("word " * 200 + ",x\n") * 20_000)
+    tracemalloc.start()
+    rows = sum(len(batch.texts) for batch in Reader(path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows == 20_000
+    assert peak < path.stat().st_size / 5
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="needs the public data sets")
+@pytest.mark.parametrize(
+    ("name", "rows", "classes"),
+    [
+        ("uci/amazon_cells_labelled.txt", 1000, 2),
+        ("uci/imdb_labelled.txt", 1000, 2),
+        ("uci/yelp_labelled.txt", 1000, 2),
+        ("banking77/train.csv", 10_003, 77),
+        ("banking77/test.csv", 3080, 77),
+        ("imdb/train.csv.gz", 20_000, 2),
+        ("imdb/test.csv.gz", 5000, 2),
+        ("goemotions/train.tsv", 43_410, 28),
+        ("goemotions/dev.tsv", 5426, 28),
+        ("goemotions/test.tsv", 5427, 28),
+    ],
+)
+def test_public_data_sets(name, rows, classes):
+    joined = name.startswith("goemotions")
+    if joined:
+        with pytest.raises(FileError, match="--label-separator ','"):
+            read_labelled(DATA / name)
+    reader = Reader(DATA / name, FileOptions(label_separator="," if joined else None))
+    texts = reader.read().texts
+    assert (len(texts), len(reader.classes), reader.multi_label) == (rows, classes, joined)
+    assert texts_of(DATA / name) == texts
