@@ -1,3 +1,45 @@
 """Fast text classifiers on fused CUDA and Numba kernels, without PyTorch."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from lightkern import nn as nn
+    from lightkern import optim as optim
+    from lightkern.autograd import Tensor as Tensor
+    from lightkern.autograd import no_grad as no_grad
+    from lightkern.autograd import tensor as tensor
+    from lightkern.device import DeviceError as DeviceError
+    from lightkern.device import get_device as get_device
+    from lightkern.random import manual_seed as manual_seed
+    from lightkern.replay import record as record
+    from lightkern_kernels.interface import Bags as Bags
+
+# Each name is imported at its first use, so that `lightkern --help` does not wait for NumPy.
+_HOMES = {
+    "Bags": "lightkern_kernels.interface",
+    "DeviceError": "lightkern.device",
+    "Tensor": "lightkern.autograd",
+    "get_device": "lightkern.device",
+    "manual_seed": "lightkern.random",
+    "no_grad": "lightkern.autograd",
+    "record": "lightkern.replay",
+    "tensor": "lightkern.autograd",
+}
+__all__ = ["nn", "optim", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'lightkern' has no attribute {name!r}")
+    importlib.import_module("lightkern.ops")  # gives Tensor its operators
+    if name not in _HOMES:
+        return importlib.import_module(f"lightkern.{name}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -22,13 +22,14 @@ class DeviceError(RuntimeError):
 
 
 class Recorder(Protocol):
-    """What `replay.py` hears of while it records a step."""
+    """What `recording.py` hears of while it records a step."""
 
     def allocate(self, device: "Device", shape: Shape, dtype: DTypeLike) -> Array: ...
     def add_launch(self, device: "Device", launch: Launch) -> None: ...
     def assume(self, owner: object, *attributes: str) -> None: ...
-    def add_check(self, tensor: Any, check: Callable[[np.ndarray], None]) -> None: ...
+    def add_check(self, values: np.ndarray, check: Callable[[np.ndarray], None]) -> None: ...
     def note_gradient(self, leaf: Any, cleared: bool) -> None: ...
+    def made_gradient(self, leaf: Any) -> bool: ...
 
 
 recorder: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("recorder", default=None)
@@ -131,6 +132,11 @@ class Device:
         """A copy on the host, after all launched work."""
         return buffer.copy()
 
+    def read(self, buffer: Array) -> np.ndarray:
+        """`download`, refused inside a step that is being recorded."""
+        forbid_while_recording("reading a tensor on the host", "return the tensor and read it outside")
+        return self.download(buffer)
+
     def clone(self, buffer: Array) -> Array:
         """A copy on the device, made now and not again by a replay."""
         return buffer.copy()
@@ -140,7 +146,11 @@ class Device:
 
     def view(self, address: int, shape: Shape, dtype: DTypeLike, owner: object) -> Array:
         """An array over memory that is already allocated. It and its views keep `owner` alive."""
-        return np.asarray(_HostMemory(address, math.prod(shape) * np.dtype(dtype).itemsize, owner)).view(dtype).reshape(shape)
+        return (
+            np.asarray(_HostMemory(address, math.prod(shape) * np.dtype(dtype).itemsize, owner))
+            .view(dtype)
+            .reshape(shape)
+        )
 
 
 class _HostMemory:

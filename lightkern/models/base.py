@@ -1,0 +1,92 @@
+"""What the training loop and `TextClassifier` need from a model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from lightkern.autograd import Tensor
+from lightkern.device import Device
+from lightkern.nn import Module
+from lightkern.optim import Optimizer
+from lightkern_kernels.interface import Bags
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a model is to learn."""
+
+    outputs: int  # the number of classes, which is the number of logits
+    multi_label: bool
+    targets: np.ndarray | Bags  # int32 classes; or each text's classes, with probabilities as weights if soft
+    weights: np.ndarray  # float32, one a text; 0 for held-out rows, whose targets a model must not look at
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model wants to be trained on some data. The user's settings replace the first three."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    feature_dropout: float = 0.0  # the share of each text's ids left out of a step
+    patience: int = 2  # epochs without a better validation score before training stops
+    learns_held_out: bool = False  # whether to finish by training on the held-out rows too
+
+
+class TextModel(Module, ABC):
+    """Turns texts into ragged ids on the host, and those into logits on a device."""
+
+    @classmethod
+    @abstractmethod
+    def start(cls, name: str, texts: list[str], task: Task, device: Device, **options: Any) -> tuple[Self, Bags]:
+        """An untrained model for these texts, and their features. Random weights come from `lightkern.random`."""
+
+    @abstractmethod
+    def features(self, texts: list[str]) -> Bags:
+        """Host arrays: int32 ids, int32 offsets, and float32 weights or None."""
+
+    def extend(self, texts: list[str], task: Task) -> Bags:
+        """`features` for further training. A model may first make room for new words."""
+        return self.features(texts)
+
+    @abstractmethod
+    def recipe(self, features: Bags, task: Task) -> Recipe: ...
+
+    @abstractmethod
+    def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
+        """It gets the gradient of a batch's mean loss."""
+
+    def capacity(self, positions: np.ndarray) -> np.ndarray:
+        """The buffer size to use for each batch, given how many ids each holds. A new size is a new recording."""
+        return np.full(len(positions), 1 << int(positions.max()).bit_length())
+
+    @abstractmethod
+    def forward(self, batch: Bags) -> Tensor:
+        """[texts, outputs] logits, with autograd. `batch` holds device buffers of checked ids; those from
+        `offsets[-1]` on are spare. Empty bags fill up the last batch of an epoch."""
+
+    @abstractmethod
+    def feature_logits(self, features: Bags) -> np.ndarray:
+        """`forward` without dropout or gradients, from and to the host, on the current weights."""
+
+    def logits(self, texts: list[str]) -> np.ndarray:
+        """Like `encode`, safe to call from several threads."""
+        return self.feature_logits(self.features(texts))
+
+    @abstractmethod
+    def encode(self, texts: list[str]) -> np.ndarray:
+        """A vector for each text."""
+
+    def finish(self) -> None:
+        """Called when the weights have stopped changing: drop or rebuild whatever was worked out from them."""
+
+    @abstractmethod
+    def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """All of the model, as JSON values and host arrays: what is saved and pickled."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, config: dict[str, Any], arrays: dict[str, np.ndarray], outputs: int, device: Device) -> Self:
+        """The inverse of `export`. The files may be damaged: raise ValueError for what a kernel must not see."""

@@ -1,0 +1,8 @@
+"""Modules and layers."""
+
+from lightkern.autograd import Parameter
+from lightkern.nn import functional
+from lightkern.nn.layers import Dropout, Embedding, EmbeddingBag, Linear, ReLU, Sequential
+from lightkern.nn.module import Module
+
+__all__ = ["Dropout", "Embedding", "EmbeddingBag", "Linear", "Module", "Parameter", "ReLU", "Sequential", "functional"]

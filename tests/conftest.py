@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+import lightkern as lk
+from lightkern.device import DeviceError, get_device
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def open_device(name):
+    if name == "cuda-on-host":
+        from tests import cuda_on_host
+
+        return cuda_on_host.device()
+    try:
+        return get_device(name)
+    except DeviceError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(params=["numpy", "cpu", "cuda-on-host", "cuda"])
+def device(request):
+    """Every backend. The CUDA sources run on the host, and also on the card where there is one."""
+    return open_device(request.param)
+
+
+@pytest.fixture(params=["cpu", "cuda-on-host", "cuda"])
+def compiled_device(request):
+    """Every backend but the reference."""
+    return open_device(request.param)
+
+
+@pytest.fixture
+def data_folder():
+    """The public data sets, which are not part of the project."""
+    if not DATA.is_dir():
+        pytest.skip(f"no data sets in {DATA}")
+    return DATA
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    lk.manual_seed(0)
