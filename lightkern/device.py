@@ -61,6 +61,11 @@ class Device:
     def __reduce__(self) -> tuple[Any, ...]:
         return get_device, (self.name,)
 
+    @property
+    def usable(self) -> bool:
+        """False for a GPU in a process that was forked after it was opened: its buffers are out of reach there."""
+        return True
+
     def real_dtype(self, dtype: np.dtype) -> np.dtype:
         """The type in which reals of type `dtype` are held. Only the reference computes in float64."""
         return np.dtype(np.float64 if dtype == np.float64 and self.backend == "reference" else np.float32)

@@ -1,0 +1,54 @@
+"""Every launch shape and variant that only a GPU can choose between. Each choice gives a correct result."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+# The first value is the default, and the others are worth timing against it.
+CHOICES: dict[str, tuple[Any, ...]] = {
+    # The most blocks in a launch whose threads loop over the work.
+    "max_blocks": (4096, 1024, 16384),
+    # A sum is spread over more threads until its launch has about this many.
+    "busy_threads": (1 << 17, 1 << 16, 1 << 18),
+    # How many rows a thread asks for before it waits for the first.
+    "rows_in_flight": (4, 2, 8),
+    # Up to this many positions (at most 8,192) are sorted in one launch, by comparing every pair.
+    "rank_sort_limit": (8192, 4096, 0),
+    # Up to this many tiles, a pass of the radix sort adds up its own counts and saves a launch.
+    "unscanned_tiles": (64, 16, 256),
+    # A row with more positions than this is summed by a whole block.
+    "short_row": (16, 8, 32, 64),
+    # A row with many more is split among blocks, in pieces of this many.
+    "piece": (512, 256, 2048),
+    # A matrix product with at least this many large tiles uses them.
+    "large_tiles": (64, 16, 256),
+    # A product with few tiles is split along its depth, into parts at least this deep.
+    "product_part": (512, 256, 2048),
+    # The most blocks that pack a batch. Each one counts all that comes before its own bags.
+    "packing_blocks": (256, 128, 1024),
+    # Which kernel computes binary cross-entropy. "numba" needs the extra `numba-cuda`.
+    "bce": ("raw", "numba"),
+}
+
+chosen: dict[str, Any] = {name: values[0] for name, values in CHOICES.items()}
+
+
+def choose(**choices: Any) -> None:
+    """Use these values from now on. A step that is already a CUDA graph keeps those that it was captured with."""
+    for name, value in choices.items():
+        if name not in CHOICES:
+            raise ValueError(f"unknown choice {name!r}; there are {', '.join(CHOICES)}")
+        if value not in CHOICES[name]:
+            raise ValueError(f"{name} must be one of {CHOICES[name]}, not {value!r}")
+    chosen.update(choices)
+
+
+@contextlib.contextmanager
+def trying(**choices: Any) -> Iterator[None]:
+    """`choose`, for the length of a `with` block."""
+    before = dict(chosen)
+    choose(**choices)
+    try:
+        yield
+    finally:
+        chosen.update(before)
