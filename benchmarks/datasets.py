@@ -65,7 +65,9 @@ def goemotions(folder: Path) -> Dataset:
     return Dataset(split("train"), split("test"), split("dev"))
 
 
-LOADERS: dict[str, Callable[[Path], Dataset]] = {load.__name__: load for load in (uci, sst5, banking77, imdb, goemotions)}
+LOADERS: dict[str, Callable[[Path], Dataset]] = {
+    load.__name__: load for load in (uci, sst5, banking77, imdb, goemotions)
+}
 
 
 def load(name: str, folder: str | Path) -> Dataset:

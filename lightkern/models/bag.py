@@ -1,0 +1,245 @@
+"""A bag of words, pairs of words and pieces of words: one weighted sum of table rows a text."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lightkern.autograd import Gradient, Parameter, Tensor, no_grad
+from lightkern.device import Device
+from lightkern.models.base import Recipe, Task, TextModel
+from lightkern.ops.embedding import pool_bags
+from lightkern.ops.product import matmul
+from lightkern.optim import SGD, Adam, Optimizer
+from lightkern.random import generator
+from lightkern.text import tokens
+from lightkern.text.chunks import map_chunks
+from lightkern.text.features import expand, join, learn_scales, sum_rows, term_squares
+from lightkern.text.tokens import Tokens
+from lightkern.text.vocabulary import MAX_SIZE, UNKNOWN, Vocabulary
+from lightkern_kernels.interface import Array, Bags
+
+# Up to this many classes a row holds the logits themselves. With more, a linear head follows the sum.
+DIRECT_CLASSES, DIRECT_LABELS = 8, 64
+WIDTH = 64
+MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
+HEAD_RATE = 1 / 600  # Adam's step for the head, as a share of the table's learning rate
+SKETCH_WIDTH = 256  # of the part of `encode` that comes from the words alone
+
+
+class Folded(NamedTuple):
+    """For prediction: a term's row stands for its scaled row and those of its pieces."""
+
+    rows: np.ndarray  # [features, width]
+    squares: np.ndarray  # [features, 1]: what a term adds to a text's squared length
+    head: np.ndarray | None
+    bias: np.ndarray
+
+
+class BagModel(TextModel):
+    """`logits = sum(weight * table[feature]) @ head + bias`. The bias comes from the classes' sizes, and is fixed."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        scales: np.ndarray,
+        table: np.ndarray,
+        head: np.ndarray | None,
+        bias: np.ndarray,
+        device: Device,
+    ) -> None:
+        self.vocabulary, self.scales, self.squares = vocabulary, scales, term_squares(vocabulary, scales)
+        self.table = Parameter(table, device=device)
+        self.head = None if head is None else Parameter(head, device=device)
+        self.bias = Tensor(device.upload(bias), device)
+        self._folded: Folded | None = None
+
+    @classmethod
+    def start(cls, name: str, texts: list[str], task: Task, device: Device, **options: Any) -> tuple[Self, Bags]:
+        head = None
+        if task.outputs > (DIRECT_LABELS if task.multi_label else DIRECT_CLASSES):
+            head = _first_head(min(WIDTH, 16 * math.ceil(task.outputs / 16)), task.outputs)
+        width = task.outputs if head is None else len(head)
+        vocabulary = Vocabulary.learn(texts, _size_limit(width))
+        terms, members = join(vocabulary.terms(texts)), _class_members(task)
+        scales, table = learn_scales(vocabulary, terms, members), np.zeros((len(vocabulary), width), np.float32)
+        model = cls(vocabulary, scales, table, head, _prior_logits(task, members), device)
+        return model, expand(vocabulary, terms, scales, model.squares)
+
+    def features(self, texts: list[str]) -> Bags:
+        return expand(self.vocabulary, join(self.vocabulary.terms(texts)), self.scales, self.squares)
+
+    def extend(self, texts: list[str], task: Task) -> Bags:
+        """New features start with a row of zeros and the scale of a rare one. The old keep theirs."""
+        vocabulary = self.vocabulary.grown(texts, _size_limit(self.table.shape[1]))
+        terms, known = join(vocabulary.terms(texts)), len(self.vocabulary)
+        if added := len(vocabulary) - known:
+            scales = learn_scales(vocabulary, terms, _class_members(task))
+            scales = np.concatenate([self.scales, scales[known:] * (self.scales[UNKNOWN] / scales[UNKNOWN])])
+            self.table = Parameter(np.pad(self.table.numpy(), ((0, added), (0, 0))), device=self.table.device)
+            self.vocabulary, self.scales, self.squares = vocabulary, scales, term_squares(vocabulary, scales)
+            self._folded = None
+        return expand(self.vocabulary, terms, self.scales, self.squares)
+
+    def recipe(self, features: Bags, task: Task) -> Recipe:
+        texts = len(task.weights)
+        direct_rate = 0.6 if self.vocabulary.has_pieces and task.outputs <= DIRECT_CLASSES else 1.0
+        return Recipe(
+            epochs=6 if texts >= 1500 else 12,
+            batch_size=int(np.clip(texts // 32, 1, 64)),
+            learning_rate=(0.7 if task.multi_label else direct_rate) if self.head is None else 1.2,
+            feature_dropout=0.4,
+            learns_held_out=True,
+        )
+
+    def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
+        # The rate is for one text, and the gradient is a batch's mean. Past 256 texts their steps would overshoot.
+        table = {"params": [self.table], "lr_scale": min(recipe.batch_size, 256)}
+        if self.head is None:
+            return SGD([table], recipe.learning_rate, total_steps=total_steps)
+        return _HeadAdamTableSGD(self.head, table, recipe.learning_rate, total_steps)
+
+    def forward(self, batch: Bags) -> Tensor:
+        pooled = pool_bags(self.table, batch, mean=False)
+        return pooled + self.bias if self.head is None else matmul(pooled, self.head) + self.bias
+
+    def feature_logits(self, features: Bags) -> np.ndarray:
+        with no_grad():
+            return self.forward(Bags(*map(self.table.device.adopt, features))).numpy()
+
+    def finish(self) -> None:
+        """Prediction runs on the host from here on, where the tokenizer is, and so also in a forked process."""
+        rows = self.table.numpy()
+        rows *= self.scales[:, None]
+        rows[UNKNOWN] = 0
+        if self.vocabulary.has_pieces:
+            rows += sum_rows(rows, self.vocabulary.pieces)
+        self._folded = Folded(
+            rows, self.squares[:, None], None if self.head is None else self.head.numpy(), self.bias.numpy()
+        )
+
+    def folded(self) -> Folded:
+        if self._folded is None:
+            self.finish()
+        assert self._folded is not None
+        return self._folded
+
+    def logits(self, texts: list[str]) -> np.ndarray:
+        vocabulary, folded = self.vocabulary, self.folded()
+        pooled = _concatenate(list(map_chunks(lambda chunk: _pool(folded, vocabulary.chunk_terms(chunk)), texts)))
+        logits = pooled if folded.head is None else pooled @ folded.head
+        logits += folded.bias
+        return logits
+
+    def encode(self, texts: list[str]) -> np.ndarray:
+        """Unit vectors. The learnt sum says only what the classes need, which with two of them is one number, so a
+        random projection of the features follows it: texts are near if they are classed alike and share words."""
+        vocabulary, folded = self.vocabulary, self.folded()
+
+        def encode_chunk(chunk: Tokens) -> np.ndarray:
+            terms = vocabulary.chunk_terms(chunk)
+            sketch = _sketch(vocabulary, expand(vocabulary, terms, self.scales, self.squares))
+            return _unit(np.hstack([_unit(_pool(folded, terms)), _unit(sketch)]))
+
+        return _concatenate(list(map_chunks(encode_chunk, texts)))
+
+    def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        vocabulary = self.vocabulary
+        spellings = np.frombuffer(vocabulary.spellings.encode("utf-8", "surrogatepass"), np.uint8)
+        arrays = {"keys": vocabulary.keys, "spellings": spellings, "scales": self.scales, "bias": self.bias.numpy()}
+        return {"tokenizer": tokens.VERSION, "pieces": vocabulary.has_pieces}, arrays | self.state_dict()
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], arrays: dict[str, np.ndarray], outputs: int, device: Device) -> Self:
+        if config.get("tokenizer") != tokens.VERSION:
+            raise ValueError(f"it needs tokenizer {config.get('tokenizer')!r}; upgrade lightkern")
+        if missing := {"keys", "spellings", "scales", "table", "bias"} - arrays.keys():
+            raise ValueError(f"it lacks the arrays {sorted(missing)}")
+        if not isinstance(config.get("pieces"), bool):
+            raise ValueError("its setting 'pieces' must be true or false")
+        vocabulary = Vocabulary.restore(arrays["keys"], arrays["spellings"], config["pieces"])
+        head, size = arrays.get("head"), len(vocabulary)
+        width = outputs if head is None else max(1, head.size // outputs)
+        shapes = {"scales": (size,), "table": (size, width), "head": (width, outputs), "bias": (outputs,)}
+        for name in shapes.keys() & arrays.keys():
+            values = arrays[name]
+            if values.shape != shapes[name] or values.dtype != np.float32 or not np.isfinite(values).all():
+                raise ValueError(f"{name} must be {shapes[name]} finite float32 values")
+        if not ((arrays["scales"] > 1e-9) & (arrays["scales"] < 1e9)).all():
+            raise ValueError("its scales are out of range")
+        model = cls(vocabulary, arrays["scales"], arrays["table"], head, arrays["bias"], device)
+        model.finish()
+        return model
+
+
+class _HeadAdamTableSGD(Adam):
+    """Under SGD the head and the table feed each other's growth, and can diverge; Adam bounds the head's steps.
+    The table keeps SGD, whose scatter-add and update are one kernel."""
+
+    def __init__(self, head: Parameter, table: dict[str, Any], lr: float, total_steps: int) -> None:
+        group = {"params": [head], "lr_scale": HEAD_RATE}
+        super().__init__([group], lr, betas=(0.9, 0.99), bias_correction=False, total_steps=total_steps)
+        self.parameters += table["params"]
+        self._options.append(table)
+
+    def _prepare(self, grad: Gradient) -> Gradient:
+        return grad
+
+    def _update(self, index: int, grad: Any, rates: Array) -> None:
+        (SGD._update if index else Adam._update)(self, index, grad, rates)  # type: ignore[arg-type]
+
+
+def _size_limit(width: int) -> int:
+    return min(MAX_SIZE, MAX_WEIGHTS // width)
+
+
+def _first_head(width: int, outputs: int) -> np.ndarray:
+    """A random unit column for each class, as near to orthogonal as so many can be."""
+    basis = np.linalg.qr(generator().host.standard_normal((max(width, outputs), min(width, outputs))))[0]
+    head = basis.T if outputs >= width else basis
+    return np.ascontiguousarray(head / np.linalg.norm(head, axis=0), np.float32)
+
+
+def _class_members(task: Task) -> Bags:
+    """Each class's texts, with their shares in it. Texts of weight 0 are left out."""
+    if isinstance(task.targets, Bags):
+        texts = np.repeat(np.arange(len(task.weights), dtype=np.int32), np.diff(task.targets.offsets))
+        classes, shares = task.targets.ids[: len(texts)], task.targets.weights
+    else:
+        texts, classes, shares = np.arange(len(task.weights), dtype=np.int32), task.targets, None
+    shares = task.weights[texts] * (1 if shares is None else shares[: len(texts)])
+    kept = np.flatnonzero(shares > 1e-6)
+    kept = kept[np.argsort(classes[kept], kind="stable")]
+    offsets = np.searchsorted(classes[kept], np.arange(task.outputs + 1)).astype(np.int32)
+    return Bags(texts[kept], offsets, shares[kept].astype(np.float32))
+
+
+def _prior_logits(task: Task, members: Bags) -> np.ndarray:
+    classes = np.repeat(np.arange(task.outputs), np.diff(members.offsets))
+    sizes = np.bincount(classes, members.weights, task.outputs) + 0.5
+    if task.multi_label:
+        return np.log(sizes / (task.weights.sum(dtype=np.float64) + 1 - sizes).clip(0.5)).astype(np.float32)
+    # Enough that a text with no known feature gets the commonest class. The full prior would bury the rare ones.
+    return (0.25 * np.log(sizes / sizes.max())).astype(np.float32)
+
+
+def _pool(folded: Folded, terms: Bags) -> np.ndarray:
+    pooled = sum_rows(folded.rows, terms)
+    pooled /= np.sqrt(sum_rows(folded.squares, terms) + np.float32(1e-30))
+    return pooled
+
+
+def _sketch(vocabulary: Vocabulary, features: Bags) -> np.ndarray:
+    """Each feature adds its weight to one column, with the column and the sign taken from its key."""
+    count, keys = len(features.offsets) - 1, vocabulary.keys[features.ids].view(np.int64)
+    cells = np.repeat(np.arange(count) * SKETCH_WIDTH, np.diff(features.offsets)) + (keys >> 1) % SKETCH_WIDTH
+    sums = np.bincount(cells, (1 - 2 * (keys & 1)) * features.weights, count * SKETCH_WIDTH)
+    return sums.astype(np.float32).reshape(count, SKETCH_WIDTH)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-30))
+
+
+def _concatenate(chunks: list[np.ndarray]) -> np.ndarray:
+    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)

@@ -1,0 +1,168 @@
+"""Split texts into words, and give each word, pair of words and piece of a word a 40-bit key.
+
+A word is a run of letters and digits. Punctuation, emoji and the characters of scripts that are written without
+spaces are each a word of their own. No word holds a space, so a text's words are those of its `split()` parts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lightkern.text.letters import (
+    CLASS_MASK,
+    CODE_MASK,
+    IGNORED,
+    LETTER,
+    LETTERS,
+    MARK,
+    MAX_LETTERS,
+    SINGLE,
+    SPACE,
+    describe,
+)
+from lightkern_kernels.cpu.compiling import helper, jit
+
+VERSION = 1  # saved with a model; raise it if any text's keys change
+KEY_BITS = 40
+WORD, PAIR, PIECE = range(1, 4)  # the top two bits of a key
+KIND_SHIFT = KEY_BITS - 2
+LONGEST_WORD = 40  # letters; a longer run is cut into several words
+SHORTEST_PIECE, LONGEST_PIECE = 3, 5  # letters, counting a space at either end of the word
+MAX_MARKS = 32  # a taller stack of accents is noise, and is dropped
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+u64 = np.uint64  # as an index it also spares Numba's check for a negative one
+
+
+class Tokens(NamedTuple):
+    """The words of some texts. Text `t` has words `offsets[t]` to `offsets[t + 1]`."""
+
+    letters: np.ndarray  # uint32, as in letters.py
+    spans: np.ndarray  # int32 [words, 2]: where each starts and ends in `letters`
+    keys: np.ndarray  # uint64 [words, 2]: the word's key, and that of its pair with the word before
+    offsets: np.ndarray  # int32 [texts + 1]
+
+    def word_keys(self) -> np.ndarray:
+        return self.keys[:, 0].copy()
+
+    def spell(self, words: np.ndarray) -> str:
+        """The words at these positions, in lower case and decomposed, with a space after each."""
+        starts, ends = self.spans[words].T
+        lengths = ends - starts + 1
+        stops = lengths.cumsum()
+        codes = self.letters[np.arange(lengths.sum()) + np.repeat(ends + 1 - stops, lengths)] & CODE_MASK
+        codes[stops - 1] = ord(" ")
+        return codes.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+    def pieces(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of the pieces of the words at these int32 positions, and each word's offset in them."""
+        return _pieces(self.letters, self.spans, words)
+
+
+def tokenize(texts: Sequence[str], lengths: np.ndarray | None = None) -> Tokens:
+    """`lengths` is each text's `len`, as int64, if the caller has them."""
+    if lengths is None:
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
+    letters = np.empty(MAX_LETTERS * len(codes) + len(texts), np.uint32)  # only the part that is used costs memory
+    offsets = np.empty(len(texts) + 1, np.int32)
+    while (size := _fold(letters, offsets, codes, lengths, LETTERS)) < 0:
+        describe(codes)
+    spans, keys = np.empty((size, 2), np.int32), np.empty((size, 2), np.uint64)
+    count = _split(spans, keys, offsets, letters)
+    return Tokens(letters[:size], spans[:count], keys[:count], offsets)
+
+
+@jit
+def _fold(letters: np.ndarray, offsets: np.ndarray, codes: np.ndarray, lengths: np.ndarray, table: np.ndarray) -> int:
+    """Write each text's letters, in canonical order, and a space. Returns how many, or -1 if `table` lacks a row."""
+    start = size = offsets[0] = 0
+    for text in range(len(lengths)):
+        marks, marks_end = 0, -1
+        for position in range(start, start + lengths[text]):
+            code = codes[u64(position)]
+            if code < 128:
+                letters[u64(size)] = table[code, 0]
+                size += 1
+                continue
+            if table[code, 0] == 0:
+                return -1
+            for column in range(MAX_LETTERS):
+                letter = table[code, column]
+                if letter == 0 or letter == IGNORED:
+                    continue
+                place = size
+                if letter & CLASS_MASK:
+                    marks = marks + 1 if marks_end == size else 1
+                    if marks > MAX_MARKS:
+                        size = marks_end = size - MAX_MARKS * (marks == MAX_MARKS + 1)
+                        continue
+                    while place > size - marks + 1 and letters[place - 1] & CLASS_MASK > letter & CLASS_MASK:
+                        letters[place] = letters[place - 1]
+                        place -= 1
+                    marks_end = size + 1
+                letters[u64(place)] = letter
+                size += 1
+        start += lengths[text]
+        letters[size] = SPACE
+        size += 1
+        offsets[text + 1] = size
+    return size
+
+
+@helper
+def _absorb(state: np.uint64, value: int | np.uint64) -> np.uint64:
+    return (state ^ u64(value)) * _MULTIPLIER
+
+
+@helper
+def _key(state: np.uint64, kind: int) -> np.uint64:
+    return ((state ^ state >> u64(32)) * _MULTIPLIER) >> u64(64 - KIND_SHIFT) | u64(kind << KIND_SHIFT)
+
+
+@jit
+def _split(spans: np.ndarray, keys: np.ndarray, offsets: np.ndarray, letters: np.ndarray) -> int:
+    """Find the words, and turn `offsets` from letters to words. Returns how many there are."""
+    position = count = 0
+    for text in range(1, len(offsets)):
+        end, previous = offsets[text], u64(0)
+        while position < end:
+            start, letter = position, letters[u64(position)]
+            position += 1
+            if letter < SINGLE:
+                continue
+            joins = LETTER if letter >= LETTER else MARK
+            state = _absorb(_MULTIPLIER, letter & CODE_MASK)
+            while letters[u64(position)] >= joins and position - start < LONGEST_WORD:
+                state = _absorb(state, letters[u64(position)] & CODE_MASK)
+                position += 1
+            word = _key(state, WORD)
+            spans[u64(count), 0], spans[u64(count), 1] = start, position
+            keys[u64(count), 0], keys[u64(count), 1] = word, _key(_absorb(state, previous), PAIR)
+            previous = word
+            count += 1
+            position += letters[u64(position)] < SINGLE  # stepping over a space here saves a mispredicted branch
+        offsets[text] = count
+    return count
+
+
+@jit
+def _pieces(letters: np.ndarray, spans: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    room = 0
+    for word in words:
+        room += (spans[word, 1] - spans[word, 0] + 1) * (LONGEST_PIECE - SHORTEST_PIECE + 1)
+    keys, offsets = np.empty(room, np.uint64), np.empty(len(words) + 1, np.int32)
+    count = offsets[0] = 0
+    for index in range(len(words)):
+        start, end = spans[words[index], 0], spans[words[index], 1]
+        for first in range(start - 1, end if end - start > 1 else start - 1):  # one letter has no pieces but itself
+            state = _MULTIPLIER
+            for position in range(first, first + LONGEST_PIECE):
+                if position > end:
+                    break
+                state = _absorb(state, letters[u64(position)] & CODE_MASK if start <= position < end else 32)
+                keys[u64(count)] = _key(state, PIECE)
+                count += position - first + 1 >= SHORTEST_PIECE
+        offsets[index + 1] = count
+    return keys[:count], offsets
