@@ -15,6 +15,7 @@ from lightkern_kernels.interface import Array
 
 WARP = 32
 BLOCK = 256  # as in common.cuh
+PART_ALIGNMENT = 128  # a cache line
 FOLDER = Path(__file__).parent
 
 Importer = Callable[[str], Any]
@@ -123,9 +124,9 @@ def vector_length(width: int, *arrays: Array | None) -> int:
     return 4 if bits % 16 == 0 else 2 if bits % 8 == 0 else 1
 
 
-def flat_shape(size: int, *arrays: Array | None) -> tuple[int, bool]:
-    """The grid and the `aligned` argument of a kernel that calls `for_each_vector`."""
-    aligned = vector_length(4, *arrays) == 4
+def flat_shape(size: int, *arrays: Array | None, width: int = 4) -> tuple[int, bool]:
+    """The grid and the `aligned` argument for `for_each_vector`. No vector will cross a multiple of `width`."""
+    aligned = vector_length(width, *arrays) == 4
     return looping_blocks(size, 4 * BLOCK if aligned else BLOCK), aligned
 
 
@@ -141,3 +142,20 @@ def team_size(lanes: int, sums: int, terms: int) -> int:
     wanted = lanes * divide_up(terms, chosen["rows_in_flight"])
     affordable = max(WARP, chosen["busy_threads"] // max(sums, 1))
     return power_of_two(min(wanted, affordable), lanes, BLOCK)
+
+
+def workspace_bytes(*sizes: int) -> int:
+    """How large a workspace `carve` needs for parts of these sizes, wherever it starts."""
+    return sum(size + PART_ALIGNMENT for size in sizes)
+
+
+def carve(workspace: Array, *sizes: int) -> list[Array]:
+    """Cut a workspace into aligned parts of these sizes."""
+    if workspace.size < workspace_bytes(*sizes):  # the tuning has changed since it was sized
+        raise ValueError(f"a workspace of {workspace.size} bytes is too small; record the step again")
+    parts, end = [], 0
+    for size in sizes:
+        start = end + -(workspace.data.ptr + end) % PART_ALIGNMENT
+        end = start + size
+        parts.append(workspace[start:end])
+    return parts
