@@ -124,6 +124,9 @@ def test_workbook(tmp_path, saved):
         assert read_labelled(path, text_column=2) == ([*TEXTS, "12"], [*LABELS, "3"])
     notes.append(["a note"])
     book.save(path)
+    assert len(texts_of(path)) == 14
+    notes.append(HEADER)
+    book.save(path)
     with pytest.raises(FileError, match="'Sheet', 'Notes' with --sheet"):
         read_labelled(path)
     assert len(texts_of(path, sheet="sheet")) == 14
@@ -183,7 +186,8 @@ def test_the_summary_says_what_was_skipped(saved):
     assert reader.summary().splitlines() == [
         f"Read 2 rows from {reader.path} (csv): text in column 'text', labels in column 'label', header in row 2",
         "2 classes: 'x' 1, 'X' 1",
-        "Note: 'x' and 'X' differ only in case, and are two classes",
+        "Note: 'x' and 'X' are spelled differently, so they are two classes",
+        "Note: only one row for 2 classes, such as 'X'",
         "Skipped 5 rows: 1 above the header (first: row 1), 1 with no text (first: row 4), 1 with no label (first: "
         "row 5), 1 empty (first: row 6), 1 repeating the header (first: row 7)",
     ]

@@ -19,6 +19,12 @@ def quoted(value: object, limit: int = 40) -> str:
     return f"'{printable(value, limit)}'"
 
 
+def shown_label(label: object, limit: int = 50) -> str:
+    if isinstance(label, list):
+        label = f"[{', '.join(map(str, label))}]"
+    return printable(label, limit)
+
+
 def counted(count: int, singular: str, plural: str | None = None) -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 

@@ -7,8 +7,9 @@ from typing import Any, BinaryIO
 
 from lightkern.extras import require
 from lightkern.text.display import quoted
+from lightkern.text.files.header import named_header
 from lightkern.text.files.lines import BLOCK_BYTES
-from lightkern.text.files.options import FileError
+from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import HEAD_ROWS, Block, Cell, Row, Table
 
 
@@ -71,23 +72,25 @@ class ParquetTable(Table):
         return list(map(as_cell, array.to_pylist()))
 
 
-def workbook_table(file: BinaryIO, sheet_name: str | None) -> Table:
+def workbook_table(file: BinaryIO, options: FileOptions) -> Table:
+    """The sheet that was asked for, or the only one with data, or the only one with well-known column names."""
     calamine = require("python_calamine", "xlsx", "reading a workbook")
     with _explaining_damage("workbook", calamine.CalamineError):
         book = calamine.CalamineWorkbook.from_filelike(file)
-        if sheet_name is None:
+        if options.sheet is None:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
         else:
-            names = [name for name in book.sheet_names if name.casefold() == sheet_name.casefold()]
-        sheets = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height]
-    if len(sheets) > 1 or not names:
-        problem = "several sheets hold data" if sheets else f"there is no sheet {quoted(sheet_name)}"
+            names = [name for name in book.sheet_names if name.casefold() == options.sheet.casefold()]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    tables = [Table(f"xlsx, sheet {quoted(sheet.name)}", _sheet_blocks(sheet)) for sheet in sheets if sheet.height]
+    tables = [table for table in tables if named_header(table.head, options) is not None] or tables
+    if len(tables) > 1 or not names:
+        problem = "several sheets hold data" if tables else f"there is no sheet {quoted(options.sheet)}"
         raise FileError(f"{problem}; choose one of {', '.join(map(quoted, book.sheet_names))} with --sheet")
+    return tables[0] if tables else Table("xlsx", iter([]))
 
-    def blocks() -> Iterator[list[Row]]:
-        for sheet in sheets:
-            rows, margin = sheet.iter_rows(), [""] * sheet.start[1]  # positions count from column A
-            while block := list(itertools.islice(rows, 4 * HEAD_ROWS)):
-                yield [[*margin, *map(as_cell, row)] for row in block]
 
-    return Table("xlsx", blocks())
+def _sheet_blocks(sheet: Any) -> Iterator[list[Row]]:
+    rows, margin = sheet.iter_rows(), [""] * sheet.start[1]  # positions count from column A
+    while block := list(itertools.islice(rows, 4 * HEAD_ROWS)):
+        yield [[*margin, *map(as_cell, row)] for row in block]

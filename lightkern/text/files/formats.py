@@ -34,7 +34,7 @@ def open_table(file: io.BufferedReader, path: Path, options: FileOptions, labell
             packed, stream = stream, cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(packed, stream)
             stream.seek(0)
-        return ParquetTable(stream) if format == "parquet" else workbook_table(stream, options.sheet)
+        return ParquetTable(stream) if format == "parquet" else workbook_table(stream, options)
 
     blocks = file_line_blocks(stream.read, options.encoding)
     first = list(itertools.islice(blocks, 2))

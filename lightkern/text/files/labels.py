@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from decimal import Decimal
 
-from lightkern.text.display import quoted
+from lightkern.text.display import counted, quoted
 from lightkern.text.files.table import Cell
 
 Label = str | tuple[str, ...]
@@ -44,6 +45,25 @@ class LabelParser(dict[Cell, Label | None]):
 def tidy(label: str) -> str:
     """Without the differences that nobody can see."""
     return unicodedata.normalize("NFC", label.strip())
+
+
+def meaning(label: object) -> object:
+    """What is the same for "Yes" and "yes", and for 1, "1.0", True and "TRUE"."""
+    text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
+    if re.fullmatch(r"[-+]?\d+(\.\d*)?(e[-+]?\d{1,3})?", text):
+        return Decimal(text)
+    return {"true": 1, "false": 0}.get(text, text)
+
+
+def doubts(counts: Mapping[str, int]) -> Iterator[str]:
+    """Classes that may be slips of typing, or a row of totals. They are kept: only the user can tell."""
+    spellings: dict[object, str] = {}
+    for label in counts:
+        if (other := spellings.setdefault(meaning(label), label)) != label:
+            yield f"{quoted(other)} and {quoted(label)} are spelled differently, so they are two classes"
+            break
+    if lone := [label for label, count in counts.items() if count == 1]:
+        yield f"only one row for {counted(len(lone), 'class', 'classes')}, such as {quoted(lone[-1])}"
 
 
 def find_joined(labels: Collection[str], known: Collection[str] = ()) -> tuple[str, str] | None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from lightkern.text.display import counted, printable, quoted
 from lightkern.text.files.columns import find_layout
 from lightkern.text.files.formats import open_table
-from lightkern.text.files.labels import Label, LabelParser, find_joined, joined_message
+from lightkern.text.files.labels import Label, LabelParser, doubts, find_joined, joined_message
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import filled
 
@@ -120,11 +120,7 @@ class Reader:
             common = [f"{quoted(label)} {count:,}" for label, count in self.classes.most_common(6)]
             kind = counted(len(self.classes), "class", "classes") + ", several a row" * self.multi_label
             lines.append(f"{kind}: {', '.join(common)}{', ...' * (len(self.classes) > len(common))}")
-            spellings: dict[str, str] = {}
-            for label in self.classes:
-                if (other := spellings.setdefault(label.casefold(), label)) != label:
-                    lines.append(f"Note: {quoted(other)} and {quoted(label)} differ only in case, and are two classes")
-                    break
+            lines += [f"Note: {doubt}" for doubt in doubts(self.classes)]
         if self.skipped:
             lines.append(f"Skipped {counted(self.skipped.total(), 'row')}: {self._skipped_summary()}")
         return "\n".join(lines)
