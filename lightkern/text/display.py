@@ -1,10 +1,13 @@
 """Show users' text in a terminal or a plot, where it must not act as anything but text."""
 
+import json
 import re
 import unicodedata
 
 # Control characters, line separators, overrides of the writing direction, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+_encode_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def printable(value: object, limit: int | None = None) -> str:
@@ -13,6 +16,12 @@ def printable(value: object, limit: int | None = None) -> str:
     if limit is not None and len(text) > limit:
         text = text[: limit - 3] + "..."
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def as_json(value: object) -> str:
+    """One line of JSON in which letters of any script can be read, and control characters are spelled out."""
+    line = _encode_json(value)
+    return line if line.isprintable() else _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
 
 
 def quoted(value: object, limit: int = 40) -> str:

@@ -1,0 +1,5 @@
+import sys
+
+from lightkern.cli import main
+
+sys.exit(main())

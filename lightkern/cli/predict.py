@@ -1,0 +1,85 @@
+"""Label texts with a saved model: one output row for each input row."""
+
+import argparse
+import contextlib
+import itertools
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from lightkern.cli.arguments import add_file_flags, add_saved_model, count, file_options, load_model, portions
+from lightkern.cli.console import say, with_progress
+from lightkern.cli.output import OUTPUT_FORMATS, Answer, Writer, output_format, output_stream
+from lightkern.text.files.options import FileError, FileOptions
+
+if TYPE_CHECKING:
+    from lightkern.classifier import TextClassifier
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_saved_model(parser)
+    add = parser.add_argument
+    add("file", nargs="?", default="-", metavar="FILE", help="texts (default: one a line on standard input)")
+    add("--top-k", type=count, metavar="K", help="give the K likeliest labels")
+    add("--out", metavar="FILE", help="write to this file, in the format that its name ends in")
+    add("--output-format", choices=OUTPUT_FORMATS, help="plain, the default, is label and probability with no header")
+    add("--json", dest="output_format", action="store_const", const="jsonl", help="short for --output-format jsonl")
+    add_file_flags(parser, labelled=False)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from lightkern.text.files.reader import Reader
+
+    options, format = file_options(arguments), arguments.output_format or output_format(arguments.out)
+    with contextlib.ExitStack() as cleanup:
+        reader = None
+        if arguments.file == "-":
+            batches = _arriving_lines(options)
+        else:
+            reader = cleanup.enter_context(Reader(arguments.file, options, labelled=False))
+            if arguments.out and os.path.exists(arguments.out) and os.path.samefile(arguments.out, arguments.file):
+                raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
+            to_terminal = sys.stdout.isatty() and not arguments.out
+            batches = (batch.texts for batch in (reader if to_terminal else with_progress(reader)))
+        classifier = load_model(arguments)
+        top_k = arguments.top_k and min(arguments.top_k, len(classifier.classes_))
+        writer = Writer(cleanup.enter_context(output_stream(arguments.out)), format, classifier.multi_label_, top_k)
+        for texts in batches:
+            for part in portions(texts, classifier):
+                writer.write(_answers(classifier, texts[part], top_k))
+    if reader:
+        say(reader.summary(), sys.stderr)
+    return 0
+
+
+def _arriving_lines(options: FileOptions) -> Iterator[list[str]]:
+    """Whatever lines are waiting on standard input: one from a person, thousands from a pipe."""
+    from lightkern.text.files.lines import line_blocks
+
+    if options.format not in (None, "lines") or options.text_column or options.header or options.sheet:
+        raise ValueError("standard input is read as one text a line; for a table give a FILE, which may be /dev/stdin")
+    try:
+        for lines in line_blocks(sys.stdin.buffer.read1, options.encoding, errors="replace"):  # type: ignore[union-attr]
+            if any("\ufffd" in line for line in lines):
+                warnings.warn(f"some of the input is not {options.encoding}; name its --encoding", stacklevel=1)
+            yield lines
+    except FileError as error:
+        raise FileError(f"standard input: {error}") from error
+
+
+def _answers(classifier: "TextClassifier", texts: list[str], top_k: int | None) -> Iterator[Answer]:
+    probabilities = classifier.predict_proba(texts)
+    decided: Any = classifier.decide(probabilities)
+    ranked: Any = itertools.repeat(())
+    if top_k:
+        order = (-probabilities).argsort(axis=1, kind="stable")[:, :top_k]
+        rows = zip(classifier.classes_[order].tolist(), probabilities[[[n] for n in range(len(texts))], order].tolist())
+        ranked = (list(zip(*row)) for row in rows)
+    if classifier.multi_label_:
+        column = {label: index for index, label in enumerate(classifier.classes_.tolist())}
+        chances = [[probabilities.item(row, column[label]) for label in labels] for row, labels in enumerate(decided)]
+    else:
+        decided, chances = decided.tolist(), probabilities.max(axis=1).tolist()
+    return zip(texts, decided, chances, ranked, strict=False)

@@ -1,0 +1,111 @@
+"""Train a classifier on labelled texts, and save it."""
+
+import argparse
+import sys
+import time
+from collections.abc import Collection
+from typing import Any
+
+import lightkern
+from lightkern.cli.arguments import add_file_flags, add_running_flags, count, file_options, number, positive
+from lightkern.cli.console import say, with_progress
+from lightkern.text.display import counted, printable
+from lightkern.text.files.options import FileOptions
+
+_SETTINGS = (
+    *("model", "device", "epochs", "batch_size", "learning_rate", "validation_fraction", "random_state"),
+    *("class_weight", "max_length", "precision", "accumulation", "abstain_below"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="CSV, TSV, JSON Lines, Parquet, xlsx or fastText lines")
+    add("--out", required=True, metavar="DIR", help="the folder to save in; its other files are left alone")
+    add("--validation", metavar="FILE", help="labelled texts for early stopping, in place of held-out rows")
+    add("--resume", action="store_true", help="go on with interrupted training, given the same file and settings")
+    add("--plot", metavar="PICTURE", help="draw the learning curve, as .png, .svg or .pdf")
+    add_running_flags(parser)
+
+    add = parser.add_argument_group("training", "The model chooses what you leave out.").add_argument
+    fraction = number(float, "a number from 0 to below 1", lambda value: 0 <= value < 1)
+    seed = number(int, "a whole number from 0 up", lambda value: value >= 0)
+    add("--model", metavar="NAME", help="bag (the default), or a pretrained encoder's name or folder")
+    add("--epochs", type=count, metavar="N", help="the most passes over the texts")
+    add("--batch-size", type=count, metavar="N", help="texts in a batch")
+    add("--learning-rate", type=positive, metavar="RATE", help="the size of a step")
+    add("--validation-fraction", type=fraction, metavar="F", help="the share of rows held out; 0 for none")
+    add("--random-state", "--seed", type=seed, metavar="N", help="the same seed gives the same model (default: 0)")
+    add("--class-weight", type=_class_weights, metavar="WEIGHTS", help="balanced, or such as spam=5,ham=1")
+    add("--max-length", type=count, metavar="N", help="the most tokens read of each text")
+    add("--precision", metavar="TYPE", help="the number format of an encoder's matrix products (default: auto)")
+    add("--accumulation", type=count, metavar="N", help="batches whose gradients make one step")
+    add_file_flags(parser, labelled=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from lightkern import checkpoint, plots
+    from lightkern.text.files.reader import as_lists
+
+    checkpoint.check_writable(arguments.out)
+    if arguments.plot:
+        plots.check_can_plot(arguments.plot)
+    options = file_options(arguments)
+    texts, labels, multi_label = _read(arguments.files, options)
+    validation = None
+    if arguments.validation:
+        *validation, several = _read([arguments.validation], options, () if multi_label else set(labels))
+        if multi_label or several:
+            labels, validation[1] = as_lists(labels), as_lists(validation[1])
+
+    settings = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
+    classifier = lightkern.TextClassifier(**settings)
+    started = time.perf_counter()
+    try:
+        classifier.fit(
+            texts,
+            labels,
+            validation_data=validation and tuple(validation),
+            checkpoint=arguments.out,
+            resume=arguments.resume,
+        )
+    except KeyboardInterrupt:
+        if checkpoint.exists(arguments.out, "training"):
+            say("Interrupted; add --resume to the same command to go on", sys.stderr)
+        raise
+    classifier.save(arguments.out)
+    say(_outcome(classifier.history_, time.perf_counter() - started))
+    say(f"Saved the model in {printable(arguments.out)}")
+    if arguments.plot:
+        plots.plot_learning_curve(classifier.history_, arguments.plot)
+    return 0
+
+
+def _read(paths: list[str], options: FileOptions, known: Collection[str] = ()) -> tuple[list[str], list[Any], bool]:
+    from lightkern.text.files.reader import Reader, as_lists
+
+    texts, labels, multi_label = [], [], False
+    for path in paths:
+        reader = Reader(path, options, known_labels=known)
+        for batch in with_progress(reader):
+            texts += batch.texts
+            labels += batch.labels
+        multi_label |= reader.multi_label
+        say(reader.summary())
+    return texts, as_lists(labels) if multi_label else labels, multi_label
+
+
+def _outcome(history: list[dict[str, Any]], seconds: float) -> str:
+    outcome = f"Trained for {counted(len(history), 'epoch')} in {seconds:.1f} s"
+    if validated := [epoch for epoch in history if "validation_accuracy" in epoch]:
+        outcome += f"; validation accuracy {validated[-1]['validation_accuracy']:.4f}"
+    return outcome
+
+
+def _class_weights(text: str) -> str | dict[str, float]:
+    if text == "balanced":
+        return text
+    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    if not all(label for label, _, _ in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not balanced or LABEL=WEIGHT,LABEL=WEIGHT")
+    return {label.strip(): positive(weight) for label, _, weight in pairs}
