@@ -10,7 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lightkern_kernels.interface import Array, Kernels
+from lightkern_kernels.encoder_interface import Backend
+from lightkern_kernels.interface import Array
 
 Shape = tuple[int, ...]
 Launch = tuple[Callable[..., None], tuple[Any, ...]]
@@ -53,7 +54,7 @@ class Device:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.kernels: Kernels = importlib.import_module(f"lightkern_kernels.{self.backend}")
+        self.kernels: Backend = importlib.import_module(f"lightkern_kernels.{self.backend}")
 
     def __repr__(self) -> str:
         return self.name

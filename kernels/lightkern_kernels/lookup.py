@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from lightkern_kernels.interface import Kernels
+from lightkern_kernels.encoder_interface import Backend
 
 # The methods of `LossKernels` live in each backend's `loss.py`, and so on.
 FILE_OF_KERNEL = {
     name: group.__name__.removesuffix("Kernels").lower()
-    for group in Kernels.__bases__
+    for group in Backend.__mro__
     for name in vars(group)
     if not name.startswith("_")
 }

@@ -4,7 +4,7 @@ import inspect
 import numpy as np
 import pytest
 
-from lightkern_kernels.interface import Kernels
+from lightkern_kernels.encoder_interface import Backend
 from lightkern_kernels.lookup import FILE_OF_KERNEL
 from tests.kernels import assert_matches_reference, blank, normal
 
@@ -15,7 +15,7 @@ def test_backend_has_every_kernel_with_the_declared_parameters(backend):
         pytest.importorskip("cupy")
     kernels = importlib.import_module(f"lightkern_kernels.{backend}")
     for name in FILE_OF_KERNEL:
-        declared = list(inspect.signature(getattr(Kernels, name)).parameters)[1:]
+        declared = list(inspect.signature(getattr(Backend, name)).parameters)[1:]
         assert list(inspect.signature(getattr(kernels, name)).parameters) == declared, name
 
 
