@@ -4,17 +4,15 @@ import io
 import json
 import sys
 import tracemalloc
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightkern.text.files import lines
+from lightkern.text.files import lines, reader
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.reader import Reader, read_labelled
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
 LABELS = ["NA", "None", "007", "-1"] * 3
 TEXTS = [f'Café number {n}, it\'s "fine"; really' for n in range(len(LABELS))]
 ROWS = [list(row) for row in zip(TEXTS, LABELS, strict=True)]
@@ -34,6 +32,12 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 151)
+    monkeypatch.setattr(reader, "_BATCH_LENGTH", 300)
 
 
 def texts_of(path, **options):
@@ -76,8 +80,7 @@ def test_ways_of_saving_give_the_same_rows(saved, name):
 
 
 @pytest.mark.parametrize("name", SAME)
-def test_blocks_may_end_anywhere(saved, name, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 151)
+def test_blocks_may_end_anywhere(saved, name, small_batches):
     assert read_labelled(saved(SAME[name], name)) == (TEXTS, LABELS)
 
 
@@ -160,8 +163,7 @@ def test_several_labels(saved, cells, options):
 
 
 @pytest.mark.parametrize("joined", ["a,b", "a; c", "b|a", "a b", "a/b"])
-def test_joined_labels_stop_the_reading_even_in_the_last_row(saved, joined, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 4096)
+def test_joined_labels_stop_the_reading_even_in_the_last_row(saved, joined, small_batches):
     path = saved(delimited([HEADER, *[["some text", "a"], ["more text", "b"]] * 2000, ["last", joined]]))
     with pytest.raises(FileError, match="row 4002: .* joined .*--label-separator"):
         read_labelled(path)
@@ -174,8 +176,7 @@ def test_punctuation_inside_a_label_is_not_a_join(saved):
     assert read_labelled(saved(delimited([HEADER, *(["a b", label] for label in labels)]))).labels == labels
 
 
-def test_a_late_row_makes_a_fasttext_file_multi_label(saved, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 4096)
+def test_a_late_row_makes_a_fasttext_file_multi_label(saved, small_batches):
     labels = read_labelled(saved("__label__a one\n" * 5000 + "__label__a __label__b two", "data.txt")).labels
     assert labels == [["a"]] * 5000 + [["a", "b"]]
 
@@ -252,18 +253,16 @@ def test_long_texts(saved, monkeypatch):
         read_labelled(path)
 
 
-def test_memory_does_not_grow_with_the_file(saved, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 1 << 15)
-    path = saved("text,label\n" + ("word " * 200 + ",x\n") * 20_000)
+def test_memory_does_not_grow_with_the_file(saved):
+    path = saved("text,label\n" + ("word " * 200 + ",x\n") * 40_000)
     tracemalloc.start()
     rows = sum(len(batch.texts) for batch in Reader(path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert rows == 20_000
+    assert rows == 40_000
     assert peak < path.stat().st_size / 5
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="needs the public data sets")
 @pytest.mark.parametrize(
     ("name", "rows", "classes"),
     [
@@ -279,12 +278,12 @@ def test_memory_does_not_grow_with_the_file(saved, monkeypatch):
         ("goemotions/test.tsv", 5427, 28),
     ],
 )
-def test_public_data_sets(name, rows, classes):
+def test_public_data_sets(data_folder, name, rows, classes):
     joined = name.startswith("goemotions")
     if joined:
         with pytest.raises(FileError, match="--label-separator ','"):
-            read_labelled(DATA / name)
-    reader = Reader(DATA / name, FileOptions(label_separator="," if joined else None))
+            read_labelled(data_folder / name)
+    reader = Reader(data_folder / name, FileOptions(label_separator="," if joined else None))
     texts = reader.read().texts
     assert (len(texts), len(reader.classes), reader.multi_label) == (rows, classes, joined)
-    assert texts_of(DATA / name) == texts
+    assert texts_of(data_folder / name) == texts

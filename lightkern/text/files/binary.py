@@ -8,24 +8,10 @@ from typing import Any, BinaryIO
 from lightkern.extras import require
 from lightkern.text.display import quoted
 from lightkern.text.files.header import named_header
-from lightkern.text.files.lines import BLOCK_BYTES
 from lightkern.text.files.options import FileError, FileOptions
-from lightkern.text.files.table import HEAD_ROWS, Block, Cell, Row, Table
+from lightkern.text.files.table import HEAD_ROWS, Block, Cell, Row, Table, as_cell
 
-
-def as_cell(value: Any) -> Cell:
-    """A value as it would be typed in a CSV file, so that every format gives the same labels."""
-    if isinstance(value, str):
-        return value
-    if value is None or value != value:
-        return ""
-    if isinstance(value, list):
-        return tuple(str(as_cell(item)) for item in value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():  # a spreadsheet has no other numbers
-        return str(int(value))
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+_BATCH_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
@@ -46,17 +32,15 @@ class ParquetTable(Table):
         self._arrow = require("pyarrow", "parquet", "reading Parquet")
         parquet = require("pyarrow.parquet", "parquet", "reading Parquet")
         with self._reading():
-            self._file = parquet.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
-            head = [
-                list(zip(*map(self._cells, batch.columns), strict=True))
-                for batch in itertools.islice(self._file.iter_batches(HEAD_ROWS // 4, use_threads=False), 1)
-            ]
-        super().__init__("parquet", iter(head), self._file.schema_arrow.names)  # type: ignore[arg-type]
+            self._file = parquet.ParquetFile(file, buffer_size=_BATCH_BYTES, pre_buffer=False)
+            first = next(self._file.iter_batches(HEAD_ROWS // 4, use_threads=False), None)
+            head: list[Row] = list(zip(*map(self._cells, first.columns), strict=True)) if first else []
+        super().__init__("parquet", iter([head]), self._file.schema_arrow.names)
 
     def columns(self, positions: list[int], skip: int, width: int) -> Iterator[Block]:
         names = [self._file.schema_arrow.names[position] for position in positions]
         head_length = sum(len(row[position]) for row in self.head for position in positions)
-        size = min(max(4 * BLOCK_BYTES * len(self.head) // (head_length + 1), 16), 16384)
+        size = min(max(_BATCH_BYTES * len(self.head) // (head_length + 1), 16), 16384)
         last = 0
         with self._reading():
             for batch in self._file.iter_batches(size, columns=names, use_threads=False):

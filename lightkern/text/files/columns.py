@@ -21,6 +21,15 @@ class Layout:
     text: int
     label: int | None
 
+    @property
+    def positions(self) -> list[int]:
+        return [self.text] if self.label is None else [self.text, self.label]
+
+    @property
+    def header(self) -> list[str] | None:
+        """What the header row, if there is one, holds at `positions`."""
+        return [self.names[position] for position in self.positions] if self.skip and self.names else None
+
     def describe(self, position: int) -> str:
         return f"column {quoted(self.names[position])}" if self.names else f"column {position + 1}"
 

@@ -40,6 +40,8 @@ def find_dialect(lines: list[str], delimiters: str, options: FileOptions) -> Dia
             if header is not None or width > 1:
                 evenness = sum(len(row) == width for row in rows) / len(rows)
                 dialects.append(Dialect(header is not None, evenness, width, delimiter))
+                if dialects[-1][:2] == (True, 1):
+                    return dialects[-1]
     return max(dialects, key=lambda dialect: (dialect.has_header, dialect.evenness), default=None)
 
 
@@ -83,18 +85,15 @@ def _tab_rows(lines: Iterator[str], width: int) -> Iterator[list[str]]:
     put_back: deque[str] = deque()
     quotes_cells = False
 
-    def next_line() -> str | None:
-        return put_back.popleft() if put_back else next(lines, None)
-
     def continued(taken: list[str]) -> Iterator[str]:
         yield taken[0] + "\n"
-        while (line := next_line()) is not None:
+        while (line := put_back.popleft() if put_back else next(lines, None)) is not None:
             taken.append(line)
             if not quotes_cells and taken[0].count("\t") == line.count("\t") == width - 1 > 0:
                 return
             yield line + "\n"
 
-    while (line := next_line()) is not None:
+    while (line := put_back.popleft() if put_back else next(lines, None)) is not None:
         if '"' in line and (line[0] == '"' or '\t"' in line):
             taken = [line]
             try:

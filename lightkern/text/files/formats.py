@@ -2,8 +2,6 @@
 
 import gzip
 import io
-import itertools
-import json
 import re
 import shutil
 import tempfile
@@ -12,11 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from lightkern.text.files.binary import ParquetTable, as_cell, workbook_table
+from lightkern.text.files.binary import ParquetTable, workbook_table
 from lightkern.text.files.delimited import DELIMITERS, find_dialect, row_blocks
+from lightkern.text.files.json_lines import JsonTable
 from lightkern.text.files.lines import file_line_blocks
-from lightkern.text.files.options import FileError, FileOptions
-from lightkern.text.files.table import HEAD_ROWS, Row, Table
+from lightkern.text.files.options import FileOptions
+from lightkern.text.files.table import Row, Table, peek
 
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
@@ -36,13 +35,10 @@ def open_table(file: io.BufferedReader, path: Path, options: FileOptions, labell
             stream.seek(0)
         return ParquetTable(stream) if format == "parquet" else workbook_table(stream, options)
 
-    blocks = file_line_blocks(stream.read, options.encoding)
-    first = list(itertools.islice(blocks, 2))
-    sample = list(itertools.islice(itertools.chain(*first), _SAMPLE_LINES))
-    blocks = itertools.chain(first, blocks)
+    sample, blocks = peek(file_line_blocks(stream.read, options.encoding), _SAMPLE_LINES, len)
     format = format or _text_format(sample, path)
     if format == "jsonl":
-        return _json_table(blocks)
+        return JsonTable(blocks)
     if format == "fasttext":
         return Table(format, (list(map(_fasttext_row, block)) for block in blocks), ["text", "label"])
     if format != "lines" and (table := _delimited_table(blocks, sample, format, options, labelled)):
@@ -85,34 +81,3 @@ def _fasttext_row(line: str) -> Row:
     pieces = _FASTTEXT_LABEL.split(line)
     labels = pieces[1::2]
     return " ".join(pieces[::2]), labels[0] if len(labels) == 1 else tuple(labels) or ""
-
-
-def _json_table(blocks: Iterator[list[str]]) -> Table:
-    objects = _json_objects(blocks)
-    first = next(objects, [])
-    names = list(dict.fromkeys(key for record in first[:HEAD_ROWS] for key in record or ()))[:HEAD_ROWS]
-
-    def rows(records: list[dict[str, Any] | None]) -> list[Row]:
-        return [() if record is None else [as_cell(record.get(name)) for name in names] for record in records]
-
-    return Table("jsonl", map(rows, itertools.chain([first], objects)), names)
-
-
-def _json_objects(blocks: Iterator[list[str]]) -> Iterator[list[dict[str, Any] | None]]:
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode  # numbers stay as typed
-    number = 0
-    for block in blocks:
-        records: list[dict[str, Any] | None] = []
-        for line in block:
-            number += 1
-            try:
-                record = decode(line) if line and not line.isspace() else None
-                if not isinstance(record, dict | str | None):
-                    raise ValueError("it is a list or a lone value")
-            except (ValueError, RecursionError) as error:
-                raise FileError(
-                    f"row {number} is not a JSON object ({getattr(error, 'msg', error)}); write one object a line, "
-                    'such as {"text": "...", "label": "..."}'
-                ) from error
-            records.append({"text": record} if isinstance(record, str) else record)
-        yield records

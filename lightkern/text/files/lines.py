@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from lightkern.text.files.options import FileError
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 16  # small enough that a block's rows stay in cache, and are freed before the collector scans them
 MAX_ROW_LENGTH = 1 << 26  # characters
 
 

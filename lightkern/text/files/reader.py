@@ -19,6 +19,7 @@ from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import filled
 
 MAX_LABELS = 1_000_000
+_BATCH_LENGTH = 1 << 20  # characters
 
 
 class Batch(NamedTuple):
@@ -73,28 +74,18 @@ class Reader:
 
     def __iter__(self) -> Iterator[Batch]:
         with self, self._naming_the_file():
-            if not (layout := self.layout):
-                return
-            for number, row in enumerate(self._table.head[: max(layout.skip - 1, 0)], 1):
-                if filled(row):
-                    self._skip("above the header", number)
-            positions = [layout.text] if layout.label is None else [layout.text, layout.label]
-            header = [layout.names[position] for position in positions] if layout.skip and layout.names else None
-            for numbers, (text_cells, *label_cells) in self._table.columns(positions, layout.skip, layout.width):
-                batch = Batch(_texts(numbers, text_cells), [])
+            for numbers, texts, *label_cells in self._batches_of_cells():
+                batch = Batch(_texts(numbers, texts), [])
                 if label_cells:
-                    labels = list(map(self._parser.__getitem__, label_cells[0]))
-                    batch = self._labelled(numbers, batch.texts, labels, header)
+                    batch = self._labelled(numbers, batch.texts, list(map(self._parser.__getitem__, label_cells[0])))
                 self.rows += len(batch.texts)
                 if batch.texts:
                     yield batch
-            if layout.label is not None:
+            if self.layout and self.layout.label is not None:
                 self._check_labels()
                 if not self.rows:
-                    reasons = f" ({self._skipped_summary()})" if self.skipped else ""
-                    raise FileError(
-                        f"no row has both a text and a label{reasons}; fill them in, or choose other columns"
-                    )
+                    why = f" ({self._skipped_summary()})" if self.skipped else ""
+                    raise FileError(f"no row has both a text and a label{why}; fill them in, or choose other columns")
 
     def read(self) -> Batch:
         """All the rows."""
@@ -125,9 +116,29 @@ class Reader:
             lines.append(f"Skipped {counted(self.skipped.total(), 'row')}: {self._skipped_summary()}")
         return "\n".join(lines)
 
-    def _labelled(self, numbers: Sequence[int], texts: list[str], labels: list[Any], header: list[str] | None) -> Batch:
-        distinct = set(labels)
-        if None in distinct or not all(texts) or (header and header[0] in texts):
+    def _batches_of_cells(self) -> Iterator[list[list[Any]]]:
+        """Row numbers, text cells and any label cells."""
+        if not (layout := self.layout):
+            return
+        for number, row in enumerate(self._table.head[: max(layout.skip - 1, 0)], 1):
+            if filled(row):
+                self._skip("above the header", number)
+        batch: list[list[Any]] = []
+        length = 0
+        for numbers, columns in self._table.columns(layout.positions, layout.skip, layout.width):
+            batch = batch or [[] for _ in range(1 + len(columns))]
+            for gathered, cells in zip(batch, [numbers, *columns], strict=True):
+                gathered.extend(cells)
+            length += len(numbers) + sum(map(len, columns[0]))
+            if length > _BATCH_LENGTH:
+                yield batch
+                batch, length = [], 0
+        if batch:
+            yield batch
+
+    def _labelled(self, numbers: Sequence[int], texts: list[str], labels: list[Any]) -> Batch:
+        header = self.layout.header if self.layout else None
+        if not (all(labels) and all(texts)) or (header and header[0] in texts):
             kept = [self._keeps(*row, header) for row in zip(numbers, texts, labels, strict=True)]
             numbers = list(itertools.compress(numbers, kept))
             texts, labels = list(itertools.compress(texts, kept)), list(itertools.compress(labels, kept))
@@ -137,7 +148,8 @@ class Reader:
         else:
             self.classes.update(labels)
             if len(self.classes) > len(self._first_rows):
-                self._first_rows = dict(zip(reversed(labels), reversed(numbers), strict=True)) | self._first_rows
+                for label, number in zip(labels, numbers, strict=True):
+                    self._first_rows.setdefault(label, number)
         if len(self.classes) > MAX_LABELS:
             raise FileError(f"there are over {MAX_LABELS:,} different labels; choose another --label-column")
         if len(self.classes) > 2 * self._labels_checked:

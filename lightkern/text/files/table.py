@@ -2,7 +2,8 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from lightkern.text.files.options import FileError
 
@@ -11,6 +12,8 @@ Row = Sequence[Cell]  # a blank line is a row of no cells
 Block = tuple[Sequence[int], list[list[Cell]]]  # row numbers as a spreadsheet shows them, and some columns' cells
 
 HEAD_ROWS = 1000
+_HEAD_LENGTH = 1 << 22  # characters
+_Item = TypeVar("_Item")
 
 
 class Table:
@@ -21,13 +24,7 @@ class Table:
         self, format: str, blocks: Iterator[list[Row]], names: list[str] | None = None, delimiter: str | None = None
     ) -> None:
         self.format, self.names, self.delimiter = format, names, delimiter
-        first: list[Row] = []
-        for block in itertools.islice(blocks, 8):
-            first += block
-            if len(first) >= HEAD_ROWS:
-                break
-        self.head = first[:HEAD_ROWS]
-        self._blocks = itertools.chain([first], blocks)
+        self.head, self._blocks = peek(blocks, HEAD_ROWS, lambda row: sum(map(len, row)))
 
     def columns(self, positions: list[int], skip: int, width: int) -> Iterator[Block]:
         """The cells at `positions` in the rows after the first `skip`. Can be called once."""
@@ -55,6 +52,35 @@ class Table:
             kept_numbers.append(number)
             kept_rows.append(row)
         return kept_numbers, kept_rows
+
+
+def peek(
+    blocks: Iterator[list[_Item]], count: int, length: Callable[[_Item], int]
+) -> tuple[list[_Item], Iterator[list[_Item]]]:
+    """The first `count` items, or fewer if they are long, and the blocks again from their start."""
+    first: list[_Item] = []
+    total = 0
+    for block in blocks:
+        first += block
+        total += sum(map(length, block))
+        if len(first) >= count or (total > _HEAD_LENGTH and len(first) > 2):
+            break
+    return first[:count], itertools.chain([first], blocks)
+
+
+def as_cell(value: Any) -> Cell:
+    """A value as it would be typed in a CSV file, so that every format gives the same labels."""
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, list):
+        return tuple(str(as_cell(item)) for item in value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():  # a spreadsheet has no other numbers
+        return str(int(value))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def filled(row: Row) -> list[Cell]:
