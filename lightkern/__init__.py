@@ -11,10 +11,13 @@ if TYPE_CHECKING:
     from lightkern.autograd import Tensor as Tensor
     from lightkern.autograd import no_grad as no_grad
     from lightkern.autograd import tensor as tensor
+    from lightkern.classifier import TextClassifier as TextClassifier
+    from lightkern.classifier import load as load
     from lightkern.device import DeviceError as DeviceError
     from lightkern.device import get_device as get_device
     from lightkern.random import manual_seed as manual_seed
     from lightkern.replay import record as record
+    from lightkern.text.files.reader import read_labelled as read_labelled
     from lightkern_kernels.interface import Bags as Bags
 
 # Each name is imported at its first use, so that `lightkern --help` does not wait for NumPy.
@@ -22,9 +25,12 @@ _HOMES = {
     "Bags": "lightkern_kernels.interface",
     "DeviceError": "lightkern.device",
     "Tensor": "lightkern.autograd",
+    "TextClassifier": "lightkern.classifier",
     "get_device": "lightkern.device",
+    "load": "lightkern.classifier",
     "manual_seed": "lightkern.random",
     "no_grad": "lightkern.autograd",
+    "read_labelled": "lightkern.text.files.reader",
     "record": "lightkern.replay",
     "tensor": "lightkern.autograd",
 }

@@ -37,6 +37,7 @@ class CudaDevice(Device):
     """
 
     backend = "cuda"
+    survives_fork = False
 
     def __init__(self, index: int, library: Importer = importlib.import_module) -> None:
         super().__init__(f"cuda:{index}")

@@ -51,6 +51,7 @@ class Device:
     """The `numpy` device, which runs the reference kernels, and the base of the others."""
 
     backend = "reference"
+    survives_fork = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -127,7 +128,7 @@ class Device:
 
     def adopt(self, array: np.ndarray) -> Array:
         """Like `upload`, for an array that the caller gives up: a host device uses it without a copy."""
-        return np.require(array, requirements="CW")
+        return np.require(array, requirements=["C", "W"])
 
     def write(self, buffer: Array, array: np.ndarray) -> None:
         """Copy a host array of any layout into a buffer of its shape, converting to the buffer's type. It is

@@ -29,7 +29,7 @@ def run() -> int:
     try:
         while True:
             card = get_device(f"cuda:{len(passed) - 1}")
-            passed.append(_check(card, getattr(card, "description", "a GPU"), expected))
+            passed.append(_check(card, getattr(card, "card_name", "a GPU"), expected))
     except DeviceError as error:
         if len(passed) == 1:
             print(f"cuda: not available: {error}")

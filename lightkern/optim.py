@@ -36,7 +36,7 @@ class Optimizer:
         self.parameters: list[Tensor] = []
         self._options: list[dict[str, float]] = []
         for entry in parameters:
-            options = dict(entry) if isinstance(entry, dict) else {"params": [entry]}
+            options: dict[str, Any] = dict(entry) if isinstance(entry, dict) else {"params": [entry]}
             members = list(options.pop("params"))
             if unknown := options.keys() - self.group_options:
                 raise ValueError(f"a parameter group can set {' and '.join(self.group_options)}, not {sorted(unknown)}")

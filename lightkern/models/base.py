@@ -32,11 +32,16 @@ class Recipe:
     learning_rate: float
     feature_dropout: float = 0.0  # the share of each text's ids left out of a step
     patience: int = 2  # epochs without a better validation score before training stops
+    margin: float = 0.0  # in standard errors: how much less accurate a later epoch may be and still be kept
+    accumulation: int = 1  # batches whose gradients are added up for one step
+    temperature: float = 1.0  # divides the logits if there is no validation to calibrate on
     learns_held_out: bool = False  # whether to finish by training on the held-out rows too
 
 
 class TextModel(Module, ABC):
     """Turns texts into ragged ids on the host, and those into logits on a device."""
+
+    texts_a_call = 50_000  # the most that `logits` and `encode` are given at once
 
     @classmethod
     @abstractmethod

@@ -12,20 +12,31 @@ from lightkern_kernels.interface import Array, Operation
 
 
 def fused_loss(
-    kernel: Callable[..., None], logits: Tensor, targets: Array, weights: Array | None, shape: Shape, reduction: str
+    kernel: Callable[..., None],
+    logits: Tensor,
+    targets: Array,
+    weights: Array | None,
+    shape: Shape,
+    scale: float | None,
 ) -> Tensor:
-    """Run a loss kernel on 2-D logits and checked device buffers. It writes losses of `shape`."""
+    """Run a loss kernel on 2-D logits and checked device buffers. It writes losses of `shape`.
+
+    The result is their sum times `scale` or, if that is None, the losses themselves.
+    """
     device = logits.device
-    scale = 1 / max(1, math.prod(shape)) if reduction == "mean" else 1.0
     losses, slope = device.empty(shape, logits.dtype), device.empty(logits.shape, logits.dtype)
-    device.launch(kernel, losses, slope, logits.data, targets, weights, scale)
+    device.launch(kernel, losses, slope, logits.data, targets, weights, 1.0 if scale is None else scale)
 
     def backward(grad: Array) -> list[Array]:
         if grad is unit(device, grad.dtype, ()):
             return [slope]
         return [combine(device, slope, grad.reshape(len(grad), 1) if grad.ndim == 1 else grad, Operation.MULTIPLY)]
 
-    return result(losses if reduction == "none" else sum_to(device, losses, (), scale), [logits], backward)
+    return result(losses if scale is None else sum_to(device, losses, (), scale), [logits], backward)
+
+
+def _scale(reduction: str, count: int) -> float | None:
+    return {"mean": 1 / max(1, count), "sum": 1.0, "none": None}[reduction]
 
 
 def _row_weights(op: str, logits: Tensor, targets: Tensor, weights: Tensor | None, reduction: str) -> Array | None:
@@ -51,7 +62,8 @@ def binary_cross_entropy_with_logits(
         raise ValueError(f"{op}: targets {targets.shape} must have the shape of logits {logits.shape}")
     shape = math.prod(logits.shape[:1]), math.prod(logits.shape[1:])
     kernel = logits.device.kernels.bce_with_logits
-    loss = fused_loss(kernel, logits.reshape(shape), as_real(targets).data.reshape(shape), weights, shape, reduction)
+    flat_targets, scale = as_real(targets).data.reshape(shape), _scale(reduction, math.prod(shape))
+    loss = fused_loss(kernel, logits.reshape(shape), flat_targets, weights, shape, scale)
     return loss.reshape(logits.shape) if reduction == "none" else loss
 
 
@@ -70,4 +82,5 @@ def cross_entropy(
         check_indices(op, "targets", targets, logits.shape[1], "classes")
     else:
         targets = as_real(targets)
-    return fused_loss(logits.device.kernels.cross_entropy, logits, targets.data, weights, logits.shape[:1], reduction)
+    kernel, scale = logits.device.kernels.cross_entropy, _scale(reduction, len(logits))
+    return fused_loss(kernel, logits, targets.data, weights, logits.shape[:1], scale)

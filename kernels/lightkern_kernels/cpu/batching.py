@@ -17,7 +17,7 @@ def take_slice(part: Part, out: Array, source: Array, cursor: Array) -> None:
 
 @helper
 def _span(offsets: Array, pick: int) -> tuple[int, int]:
-    return (np.int64(offsets[pick]), np.int64(offsets[pick + 1])) if pick >= 0 else (0, 0)
+    return (offsets[pick] + 0, offsets[pick + 1] + 0) if pick >= 0 else (0, 0)  # adding widens to int64
 
 
 @kernel(work=lambda *_: 0)

@@ -129,7 +129,7 @@ def _packer(body: Callable[..., None]) -> Any:
 
     @intrinsic
     def store(typing: Any, words: Any, arguments: Any) -> Any:
-        part_type = types.UniTuple(types.int64, 2)
+        part_type = numba.typeof((0, 1))
         call = typing.resolve_function_type(types.Dispatcher(compiled), (part_type, *arguments), {})
         result = compiled.overloads[call.args]
 

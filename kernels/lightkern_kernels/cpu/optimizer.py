@@ -121,7 +121,7 @@ def adam_update_rows(
     start, stop = share(part, touched if lazy else len(table))
     for task in range(start, stop):
         if lazy:
-            row, slot = np.int64(grad.rows[task]), task
+            row, slot = int(grad.rows[task]), task
             coming = grad.rows[min(task + ROWS_AHEAD, stop - 1)]
             prefetch_row(table, coming)
             prefetch_row(mean, coming)

@@ -28,7 +28,7 @@ def drop_threshold(rate: float) -> np.uint32:
 @kernel(work=lambda *_: 0)
 def draw_key(part: Part, key: Array, state: Array) -> None:
     for word in range(2):
-        key[word] = random_bits((state[0], U32(0)), 2 * np.int64(state[1]) + word)
+        key[word] = random_bits((state[0], U32(0)), 2 * int(state[1]) + word)
     state[1] += 1
 
 

@@ -190,7 +190,7 @@ def item(typing: Any, array: Any, index: Any) -> Any:
     """`array.flat[index]`, without the test for a negative index that slows an inner loop."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(element_pointer(context, builder, array, *values, I64(1)))
+        return builder.load(element_pointer(context, builder, array, values[0], values[1], I64(1)))
 
     return array.dtype(array, types.int64), generate
 

@@ -1,5 +1,7 @@
 """Strips of four vectors: 64 floats of a row, summed in registers. `count` is how many of them exist."""
 
+import numpy as np
+
 from lightkern_kernels.cpu.compiling import helper
 from lightkern_kernels.cpu.simd import LANES, Vector, load_first, splat, store_first
 from lightkern_kernels.interface import Array
@@ -27,7 +29,7 @@ def store_strip(out: Array, index: int, count: int, strip: Strip) -> None:
 
 
 @helper
-def add_multiple(sums: Strip, factor: float, strip: Strip) -> Strip:
+def add_multiple(sums: Strip, factor: float | np.float32, strip: Strip) -> Strip:
     return (
         sums[0] + factor * strip[0],
         sums[1] + factor * strip[1],

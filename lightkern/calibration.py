@@ -1,0 +1,105 @@
+"""From logits to probabilities that mean what they say, and to a threshold for each of several labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+NEWTON_STEPS = 25
+FEWEST_POSITIVES = 5  # to choose a label's threshold by; a rarer label gets the median of the others'
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probabilities are the softmax of `logits * scale` or, with `thresholds`, the sigmoid of that plus `bias`."""
+
+    scale: np.ndarray  # like the others, float32 with one entry a class
+    bias: np.ndarray
+    thresholds: np.ndarray | None
+
+    @classmethod
+    def default(cls, classes: int, multi_label: bool, temperature: float = 1.0) -> "Calibration":
+        ones = np.ones(classes, np.float32)
+        return cls(ones, 0 * ones, ones / 2) if multi_label else cls(ones / temperature, 0 * ones, None)
+
+    @classmethod
+    def fit(cls, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, multi_label: bool) -> "Calibration":
+        """From logits on texts that the model has not seen, and their [texts, classes] targets."""
+        weights = weights / weights.mean()
+        if not multi_label:
+            return cls.default(logits.shape[1], False, _temperature(logits, targets, weights))
+        scale, bias = _platt(logits, targets, weights[:, None])
+        return cls(scale, bias, _thresholds(sigmoid(logits * scale + bias), targets, weights))
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        scaled = np.multiply(logits, self.scale, dtype=np.float64)
+        return softmax(scaled) if self.thresholds is None else sigmoid(scaled + self.bias)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = logits - logits.max(axis=1, keepdims=True)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-logits.clip(-80)))
+
+
+def mean_loss(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, multi_label: bool) -> float:
+    """The training loss, on the host: a text's cross-entropy, summed over the labels if it can have several."""
+    if multi_label:
+        losses = (logits.clip(0) + np.log1p(np.exp(-np.abs(logits))) - logits * targets).sum(axis=1)
+    else:
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        losses = np.log(np.exp(shifted).sum(axis=1)) - (shifted * targets).sum(axis=1)
+    return float(np.average(losses, weights=weights))
+
+
+def _temperature(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """Minimise the cross-entropy by Newton's method; it is convex in 1 / temperature.
+
+    The targets are softened by one doubt in all the texts, or a few that are all right would make it certain.
+    """
+    logits, doubt = logits - logits.max(axis=1, keepdims=True), 1 / (len(logits) + 2)
+    wanted = weights @ ((1 - doubt) * (logits * targets).sum(axis=1) + doubt * logits.mean(axis=1))
+    scale = 1.0
+    for _ in range(NEWTON_STEPS):
+        powers = np.exp(scale * logits)
+        mass, weighted = powers.sum(axis=1), powers * logits
+        means = weighted.sum(axis=1) / mass
+        curvature = weights @ (np.einsum("ij,ij->i", weighted, logits) / mass - means**2)
+        step = float((weights @ means - wanted) / max(curvature, 1e-9))
+        before, scale = scale, min(max(scale - step, scale / 2, 0.05), 2 * scale, 50.0)
+        if abs(scale - before) < 0.01 * scale:
+            break
+    return 1 / scale
+
+
+def _platt(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A logistic regression on each label's logit. A prior holds a rare label near its logit as it is."""
+    scale, bias, prior = np.ones(logits.shape[1], np.float32), np.zeros(logits.shape[1], np.float32), 2.0
+    for _ in range(NEWTON_STEPS):
+        predicted = sigmoid(logits * scale + bias)
+        errors, spread = weights * (predicted - targets), weights * predicted * (1 - predicted)
+        by_scale, by_bias = (errors * logits).sum(axis=0) + prior * (scale - 1), errors.sum(axis=0) + prior * bias
+        c, b, a = ((spread * logits**power).sum(axis=0, dtype=np.float64) for power in range(3))
+        a, c = a + prior, c + prior
+        steps = np.stack([c * by_scale - b * by_bias, a * by_bias - b * by_scale]) / (a * c - b * b)
+        steps /= np.maximum(1, 2 * np.abs(steps).max(axis=0))
+        scale, bias = (scale - steps[0]).clip(0.05).astype(np.float32), (bias - steps[1]).astype(np.float32)
+        if np.abs(steps).max() < 0.01:
+            break
+    return scale, bias
+
+
+def _thresholds(probabilities: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """On calibrated probabilities, the threshold that maximises F1 is half of that F1 (Lipton et al., 2014).
+
+    The best F1 varies far less from sample to sample than the threshold at which it happens to be reached.
+    """
+    order = np.argsort(-probabilities, axis=0)
+    found = (weights[order] * np.take_along_axis(targets, order, axis=0)).cumsum(axis=0)
+    halves = (found / (weights[order].cumsum(axis=0) + found[-1] + 1e-9)).max(axis=0)
+    known = targets.sum(axis=0) >= FEWEST_POSITIVES
+    return np.where(known, halves, np.median(halves[known]) if known.any() else 0.5).astype(np.float32)

@@ -1,0 +1,79 @@
+"""All that a classifier has learnt, and how that becomes JSON values and host arrays."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightkern.calibration import Calibration
+from lightkern.device import Device, get_device
+from lightkern.inputs import Labels
+from lightkern.models.base import TextModel
+
+Exported = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+# The saved format's name for each kind of model, and its class. A kind's module is imported when it is needed.
+MODEL_KINDS = {"bag": "lightkern.models.bag:BagModel", "encoder": "lightkern.models.encoder:EncoderModel"}
+
+
+def model_class(kind: str) -> type[TextModel]:
+    module, name = MODEL_KINDS[kind].split(":")
+    return getattr(importlib.import_module(module), name)
+
+
+@dataclass
+class Fitted:
+    """It is replaced whole and never trained in place, so a failed fit loses nothing and threads can share it."""
+
+    kind: str
+    model: TextModel
+    device: Device
+    classes: np.ndarray
+    calibration: Calibration
+    history: list[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        self._for_forks = None if self.device.survives_fork else self.export()
+
+    @property
+    def multi_label(self) -> bool:
+        return self.calibration.thresholds is not None
+
+    def on_cpu(self) -> "Fitted":
+        """A copy for a forked child, which cannot reach its parent's GPU."""
+        return Fitted.restore(*(self._for_forks or self.export()), get_device("cpu"))
+
+    def export(self) -> Exported:
+        model_config, model_arrays = self.model.export()
+        config = {
+            "kind": self.kind,
+            "model": model_config,
+            "classes": self.classes.tolist(),
+            "class_dtype": self.classes.dtype.str,
+            "history": self.history,
+        }
+        arrays = {
+            f"calibration.{name}": values for name, values in vars(self.calibration).items() if values is not None
+        }
+        return config, arrays | {f"model.{name}": values for name, values in model_arrays.items()}
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], arrays: dict[str, np.ndarray], device: Device) -> "Fitted":
+        """The inverse of `export`. Raises ValueError, TypeError or KeyError for anything else."""
+        if config["kind"] not in MODEL_KINDS:
+            raise ValueError(f"its kind of model, {config['kind']!r:.40}, is unknown; upgrade lightkern")
+        names, dtype = config["classes"], np.dtype(config["class_dtype"])
+        if len(Labels([[name] for name in names], len(names)).classes()) != len(names) or dtype.kind not in "biufUO":
+            raise ValueError("its classes are not distinct labels")
+        classes = np.array(names, str if dtype.kind == "U" else dtype)
+        scale, bias, thresholds = (arrays.get(f"calibration.{name}") for name in ("scale", "bias", "thresholds"))
+        if scale is None or bias is None:
+            raise ValueError("it has no calibration")
+        for values in (scale, bias, thresholds):
+            if values is not None and (values.shape != classes.shape or not np.isfinite(values).all()):
+                raise ValueError("its calibration does not fit its classes")
+        model_arrays = {name.removeprefix("model."): x for name, x in arrays.items() if name.startswith("model.")}
+        model = model_class(config["kind"]).restore(config["model"], model_arrays, len(classes), device).eval()
+        history = [dict(entry) for entry in config["history"]]
+        return cls(config["kind"], model, device, classes, Calibration(scale, bias, thresholds), history)
