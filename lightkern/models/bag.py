@@ -21,7 +21,7 @@ from lightkern_kernels.interface import Array, Bags
 
 # Up to this many classes a row holds the logits themselves. With more, a linear head follows the sum.
 DIRECT_CLASSES, DIRECT_LABELS = 8, 64
-WIDTH = 64
+WIDTHS = {16: 16, 32: 32, 256: 48, math.inf: 96}  # of a row, for up to so many classes
 MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
 HEAD_RATE = 1 / 600  # Adam's step for the head, as a share of the table's learning rate
 SKETCH_WIDTH = 256  # of the part of `encode` that comes from the words alone
@@ -30,8 +30,7 @@ SKETCH_WIDTH = 256  # of the part of `encode` that comes from the words alone
 class Folded(NamedTuple):
     """For prediction: a term's row stands for its scaled row and those of its pieces."""
 
-    rows: np.ndarray  # [features, width]
-    squares: np.ndarray  # [features, 1]: what a term adds to a text's squared length
+    rows: np.ndarray  # [features, width + 1]; the last column is what a term adds to a text's squared length
     head: np.ndarray | None
     bias: np.ndarray
 
@@ -58,7 +57,7 @@ class BagModel(TextModel):
     def start(cls, name: str, texts: list[str], task: Task, device: Device, **options: Any) -> tuple[Self, Bags]:
         head = None
         if task.outputs > (DIRECT_LABELS if task.multi_label else DIRECT_CLASSES):
-            head = _first_head(min(WIDTH, 16 * math.ceil(task.outputs / 16)), task.outputs)
+            head = _first_head(next(width for most, width in WIDTHS.items() if task.outputs <= most), task.outputs)
         width = task.outputs if head is None else len(head)
         vocabulary = Vocabulary.learn(texts, _size_limit(width))
         terms, members = join(vocabulary.terms(texts)), _class_members(task)
@@ -89,6 +88,8 @@ class BagModel(TextModel):
             batch_size=int(np.clip(texts // 32, 1, 64)),
             learning_rate=(0.7 if task.multi_label else direct_rate) if self.head is None else 1.2,
             feature_dropout=0.4,
+            margin=2.0,
+            temperature=0.65,
             learns_held_out=True,
         )
 
@@ -109,14 +110,13 @@ class BagModel(TextModel):
 
     def finish(self) -> None:
         """Prediction runs on the host from here on, where the tokenizer is, and so also in a forked process."""
-        rows = self.table.numpy()
-        rows *= self.scales[:, None]
-        rows[UNKNOWN] = 0
+        rows = np.empty((len(self.table), self.table.shape[1] + 1), np.float32)
+        np.multiply(self.table.numpy(), self.scales[:, None], out=rows[:, :-1])
+        rows[UNKNOWN], rows[:, -1] = 0, 0
         if self.vocabulary.has_pieces:
             rows += sum_rows(rows, self.vocabulary.pieces)
-        self._folded = Folded(
-            rows, self.squares[:, None], None if self.head is None else self.head.numpy(), self.bias.numpy()
-        )
+        rows[:, -1] = self.squares
+        self._folded = Folded(rows, None if self.head is None else self.head.numpy(), self.bias.numpy())
 
     def folded(self) -> Folded:
         if self._folded is None:
@@ -126,7 +126,7 @@ class BagModel(TextModel):
 
     def logits(self, texts: list[str]) -> np.ndarray:
         vocabulary, folded = self.vocabulary, self.folded()
-        pooled = _concatenate(list(map_chunks(lambda chunk: _pool(folded, vocabulary.chunk_terms(chunk)), texts)))
+        pooled = _concatenate(map_chunks(lambda chunk: _pool(folded, vocabulary.chunk_terms(chunk)), texts))
         logits = pooled if folded.head is None else pooled @ folded.head
         logits += folded.bias
         return logits
@@ -141,7 +141,7 @@ class BagModel(TextModel):
             sketch = _sketch(vocabulary, expand(vocabulary, terms, self.scales, self.squares))
             return _unit(np.hstack([_unit(_pool(folded, terms)), _unit(sketch)]))
 
-        return _concatenate(list(map_chunks(encode_chunk, texts)))
+        return _concatenate(map_chunks(encode_chunk, texts))
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         vocabulary = self.vocabulary
@@ -224,9 +224,8 @@ def _prior_logits(task: Task, members: Bags) -> np.ndarray:
 
 
 def _pool(folded: Folded, terms: Bags) -> np.ndarray:
-    pooled = sum_rows(folded.rows, terms)
-    pooled /= np.sqrt(sum_rows(folded.squares, terms) + np.float32(1e-30))
-    return pooled
+    sums = sum_rows(folded.rows, terms)
+    return sums[:, :-1] / np.sqrt(sums[:, -1:] + np.float32(1e-30))
 
 
 def _sketch(vocabulary: Vocabulary, features: Bags) -> np.ndarray:

@@ -10,7 +10,7 @@ import unicodedata
 
 import numpy as np
 
-# The kinds, in the order that the tokenizer compares them. A SINGLE is a token by itself, with any marks after it.
+# The kinds, in the order that the tokenizer compares them. A SINGLE is a word by itself, with any marks after it.
 SPACE, SINGLE, LETTER, MARK, IGNORED = (kind << 29 for kind in range(1, 6))
 CLASS_SHIFT = 21
 CODE_MASK = (1 << CLASS_SHIFT) - 1

@@ -31,6 +31,7 @@ LONGEST_WORD = 40  # letters; a longer run is cut into several words
 SHORTEST_PIECE, LONGEST_PIECE = 3, 5  # letters, counting a space at either end of the word
 MAX_MARKS = 32  # a taller stack of accents is noise, and is dropped
 
+_PIECE_SIZES = LONGEST_PIECE - SHORTEST_PIECE + 1
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 u64 = np.uint64  # as an index it also spares Numba's check for a negative one
 
@@ -133,7 +134,7 @@ def _split(spans: np.ndarray, keys: np.ndarray, offsets: np.ndarray, letters: np
             if letter < SINGLE:
                 continue
             joins = LETTER if letter >= LETTER else MARK
-            state = _absorb(_MULTIPLIER, letter & CODE_MASK)
+            state = _absorb(u64(0), letter & CODE_MASK)
             while letters[u64(position)] >= joins and position - start < LONGEST_WORD:
                 state = _absorb(state, letters[u64(position)] & CODE_MASK)
                 position += 1
@@ -151,18 +152,19 @@ def _split(spans: np.ndarray, keys: np.ndarray, offsets: np.ndarray, letters: np
 def _pieces(letters: np.ndarray, spans: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     room = 0
     for word in words:
-        room += (spans[word, 1] - spans[word, 0] + 1) * (LONGEST_PIECE - SHORTEST_PIECE + 1)
-    keys, offsets = np.empty(room, np.uint64), np.empty(len(words) + 1, np.int32)
+        room += spans[word, 1] - spans[word, 0] + 1
+    keys, offsets = np.empty(room * _PIECE_SIZES, np.uint64), np.empty(len(words) + 1, np.int32)
     count = offsets[0] = 0
     for index in range(len(words)):
         start, end = spans[words[index], 0], spans[words[index], 1]
-        for first in range(start - 1, end if end - start > 1 else start - 1):  # one letter has no pieces but itself
-            state = _MULTIPLIER
-            for position in range(first, first + LONGEST_PIECE):
-                if position > end:
-                    break
-                state = _absorb(state, letters[u64(position)] & CODE_MASK if start <= position < end else 32)
-                keys[u64(count)] = _key(state, PIECE)
-                count += position - first + 1 >= SHORTEST_PIECE
+        for first in range(start - 1, end - 1 if end - start > 1 else start - 1):  # one letter has no pieces
+            state = u64(0)
+            for size in range(1, LONGEST_PIECE + 1):
+                position = first + size - 1
+                code = letters[u64(max(start, min(position, end)))] & CODE_MASK
+                state = _absorb(state, code if (start <= position) & (position < end) else 32)
+                if size >= SHORTEST_PIECE:
+                    keys[u64(count + size - SHORTEST_PIECE)] = _key(state, PIECE)
+            count += min(_PIECE_SIZES, end - first + 2 - SHORTEST_PIECE)
         offsets[index + 1] = count
     return keys[:count], offsets

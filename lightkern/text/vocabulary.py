@@ -123,17 +123,19 @@ class Vocabulary:
             ids, offsets, _ = self.chunk_terms(tokens)
             return Bags(ids.copy(), offsets, None)  # without the spare room behind it
 
-        return list(map_chunks(compact_terms, texts))
+        return map_chunks(compact_terms, texts)
 
 
 def _count_words_and_pairs(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray, Tokens, int]:
     """Their keys and counts, each word as a token, and the total number of words."""
-    counter, spellings, total = KeyCounter(limit), [], 0
-    for tokens in map_chunks(lambda tokens: tokens, texts):
+    counter = KeyCounter(limit)
+
+    def count(tokens: Tokens) -> tuple[str, int]:
         fresh = counter.add(tokens.keys.reshape(-1))
-        spellings.append(tokens.spell(fresh.compress(fresh & 1 == 0) >> 1))
-        total += len(tokens.keys)
-    return *counter.items(), tokenize(["".join(spellings)]), total
+        return tokens.spell(fresh.compress(fresh & 1 == 0) >> 1), len(tokens.keys)
+
+    spellings, totals = zip(*map_chunks(count, texts, in_turn=True), strict=True)
+    return *counter.items(), tokenize(["".join(spellings)]), sum(totals)
 
 
 @helper
