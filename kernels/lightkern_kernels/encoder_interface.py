@@ -102,7 +102,7 @@ class LinearKernels(Protocol):
     def linear_backward_weights(
         self, grad_weights: Array, grad_bias: Array, workspace: Array, grad_out: Array, x: Array, live: Array
     ) -> None:
-        """From two operands, the real `grad_weights = grad_out.T @ x` and the optional `grad_bias = grad_out.sum(0)`."""
+        """From operands, the real `grad_weights = grad_out.T @ x` and the optional `grad_bias = grad_out.sum(0)`."""
 
 
 class GeluKernels(Protocol):

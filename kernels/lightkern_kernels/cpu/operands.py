@@ -1,0 +1,167 @@
+"""Vectors to and from operands: arrays of float32, or of bfloat16 held as uint16. An array's type picks the code.
+
+Products work on 32-bit *words*, which hold one float32 or two bfloat16, and travel as the bits of a float vector.
+Without AVX512-BF16 the same results come from shifts and float32 arithmetic, more slowly.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from lightkern_kernels.cpu.simd import (
+    FLOATS,
+    I32,
+    I64,
+    INTEGERS,
+    LANES,
+    call_llvm,
+    element_pointer,
+    first_lanes,
+    repeat,
+    vector,
+)
+
+HAS_BFLOAT16 = "+avx512bf16" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+I16 = ir.IntType(16)
+HALVES = ir.VectorType(I16, LANES)
+
+
+class _BfloatType(ir.HalfType):
+    """LLVM has this type, and llvmlite has no name for it."""
+
+    _instance_cache = None
+
+    def __new__(cls) -> Any:
+        return object.__new__(cls)
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
+def _is_narrow(array: Any) -> bool:
+    return array.dtype == types.uint16
+
+
+def _narrow(builder: Any, floats: Any) -> Any:
+    if HAS_BFLOAT16:
+        kind = ir.VectorType(_BfloatType(), LANES)
+        return builder.bitcast(call_llvm(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", kind, floats), HALVES)
+    bits = builder.bitcast(floats, INTEGERS)
+    odd = builder.and_(builder.lshr(bits, INTEGERS(16)), INTEGERS(1))
+    rounded = builder.trunc(builder.lshr(builder.add(builder.add(bits, INTEGERS(0x7FFF)), odd), INTEGERS(16)), HALVES)
+    return builder.select(builder.fcmp_unordered("uno", floats, floats), HALVES(0x7FC0), rounded)
+
+
+def _as_words(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, FLOATS.as_pointer())
+
+
+@intrinsic
+def per_word(typing: Any, array: Any) -> Any:
+    """How many of the array's elements make a word; a constant to the compiler."""
+    return types.int64(array), lambda *_: I64(2 if _is_narrow(array) else 1)
+
+
+@intrinsic
+def load_reals(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """`simd.load_first` for an operand."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, name = (HALVES, "v16i16") if _is_narrow(array) else (FLOATS, "v16f32")
+        pointer = builder.bitcast(element_pointer(context, builder, array, *values), kind.as_pointer())
+        mask = first_lanes(builder, values[2])
+        lanes = call_llvm(builder, f"llvm.masked.load.{name}.p0", kind, pointer, I32(2), mask, kind(None))
+        if _is_narrow(array):
+            return builder.bitcast(builder.shl(builder.zext(lanes, INTEGERS), INTEGERS(16)), FLOATS)
+        return lanes
+
+    return vector(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def store_reals(typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    """`simd.store_first` for an operand."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        lanes, name = (_narrow(builder, values[3]), "v16i16") if _is_narrow(array) else (values[3], "v16f32")
+        pointer = builder.bitcast(element_pointer(context, builder, array, *values[:3]), lanes.type.as_pointer())
+        mask = first_lanes(builder, values[2])
+        call_llvm(builder, f"llvm.masked.store.{name}.p0", ir.VoidType(), lanes, pointer, I32(2), mask)
+
+    return types.void(array, types.int64, types.int64, vector), generate
+
+
+@intrinsic
+def load_words(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_as_words(builder, element_pointer(context, builder, array, *values, I64(LANES))), align=2)
+
+    return vector(array, types.int64), generate
+
+
+@intrinsic
+def repeat_word(typing: Any, array: Any, index: Any) -> Any:
+    """The word that starts at `array.flat[index]`, in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = element_pointer(context, builder, array, *values, I64(2 if _is_narrow(array) else 1))
+        return repeat(builder, builder.load(builder.bitcast(pointer, ir.FloatType().as_pointer()), align=2))
+
+    return vector(array, types.int64), generate
+
+
+@intrinsic
+def store_words(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Store a word for each lane: that lane of `first` and, if there is room, of `second`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        words = values[2]
+        if _is_narrow(array):
+            order = ir.VectorType(I32, 2 * LANES)([lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)])
+            pairs = builder.shuffle_vector(_narrow(builder, values[2]), _narrow(builder, values[3]), order)
+            words = builder.bitcast(pairs, FLOATS)
+        pointer = element_pointer(context, builder, array, *values[:2], I64(LANES))
+        builder.store(words, _as_words(builder, pointer), align=2)
+
+    return types.void(array, types.int64, vector, vector), generate
+
+
+@intrinsic
+def add_products(typing: Any, like: Any, sums: Any, left: Any, right: Any) -> Any:
+    """`sums` plus, in each lane, the dot product of two words of the type of the array `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _, total, *words = values
+        if not _is_narrow(like):
+            return call_llvm(builder, "llvm.fmuladd.v16f32", FLOATS, *words, total)
+        if HAS_BFLOAT16:
+            pairs = (builder.bitcast(word, ir.VectorType(_BfloatType(), 2 * LANES)) for word in words)
+            return call_llvm(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *pairs)
+        for widen, constant in ((builder.and_, -0x10000), (builder.shl, 16)):  # the upper half, then the lower
+            halves = [widen(builder.bitcast(word, INTEGERS), INTEGERS(constant)) for word in words]
+            factors = (builder.bitcast(half, FLOATS) for half in halves)
+            total = call_llvm(builder, "llvm.fmuladd.v16f32", FLOATS, *factors, total)
+        return total
+
+    return vector(like, vector, vector, vector), generate
+
+
+@intrinsic
+def transpose_words(typing: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Transpose, in place, the 16 x 16 words whose rows start `stride` elements apart from `index`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        starts = (builder.add(values[1], builder.mul(values[2], I64(row))) for row in range(LANES))
+        pointers = [_as_words(builder, element_pointer(context, builder, array, values[0], i, I64(1))) for i in starts]
+        rows = [builder.load(pointer, align=2) for pointer in pointers]
+        zips = [INTEGERS([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, 8)]
+        for _ in range(4):  # each round of zipping rotates the bits of (row, column) by one
+            rows = [builder.shuffle_vector(rows[row], rows[row + 8], order) for row in range(8) for order in zips]
+        for pointer, row in zip(pointers, rows, strict=True):
+            builder.store(row, pointer, align=2)
+
+    return types.void(array, types.int64, types.int64), generate
