@@ -75,7 +75,7 @@ class Optimizer:
         assume(self, "schedule", "_state")
         device = self.device
         grads = {index: grad for index, p in enumerate(self.parameters) if (grad := gradient_of(p)) is not None}
-        grads = {index: self._prepare(grad) for index, grad in grads.items()}
+        grads = {index: self._prepare(index, grad) for index, grad in grads.items()}
         squares = device.empty((len(grads) if self.schedule.max_norm else 0,), self._dtype())
         for slot, grad in enumerate(grads.values() if self.schedule.max_norm else ()):
             sums = grad.row_sums() if isinstance(grad, RowGradient) else grad
@@ -87,11 +87,17 @@ class Optimizer:
         for index, grad in grads.items():
             self._update(index, grad, rates)
 
-    def _prepare(self, grad: Gradient) -> Gradient | RowSums:
+    def _prepare(self, index: int, grad: Gradient) -> Gradient | RowSums:
         return grad
 
     def _update(self, index: int, grad: Any, rates: Array) -> None:
-        raise NotImplementedError
+        """A plain gradient step."""
+        data, rate = self.parameters[index].data, rates[CLIPPED_RATE : CLIPPED_RATE + 1]
+        scale = -float(self._options[index].get("lr_scale", 1))
+        if isinstance(grad, RowGradient):
+            grad.add_to(data, rate, scale)
+        else:
+            self.device.launch(self.device.kernels.sgd_update, data.reshape(-1), grad.reshape(-1), rate, scale)
 
     def _follow_parameters(self) -> None:
         """Move the state if the model was moved after this optimizer was made."""
@@ -122,23 +128,16 @@ class Optimizer:
 class SGD(Optimizer):
     """Plain gradient descent. For an embedding, the scatter-add and the update are one kernel."""
 
-    def _update(self, index: int, grad: Gradient, rates: Array) -> None:
-        data, rate = self.parameters[index].data, rates[CLIPPED_RATE : CLIPPED_RATE + 1]
-        scale = -float(self._options[index].get("lr_scale", 1))
-        if isinstance(grad, RowGradient):
-            grad.add_to(data, rate, scale)
-        else:
-            self.device.launch(self.device.kernels.sgd_update, data.reshape(-1), grad.reshape(-1), rate, scale)
-
 
 class Adam(Optimizer):
     """Adam, exact by default: every row of an embedding moves on every step, as in PyTorch.
 
     With `lazy=True` only the rows in the batch are updated, so a step costs the same at any vocabulary size.
-    `weight_decay` is decoupled from the gradient, as in AdamW. Other keywords are those of `Optimizer`.
+    `weight_decay` is decoupled from the gradient, as in AdamW. A group with `"sgd": True` takes plain gradient
+    steps on the same schedule, and keeps no moments. Other keywords are those of `Optimizer`.
     """
 
-    group_options = ("lr_scale", "weight_decay")
+    group_options = ("lr_scale", "weight_decay", "sgd")
 
     def __init__(
         self,
@@ -161,13 +160,15 @@ class Adam(Optimizer):
         if bias_correction:
             self.schedule = self.schedule._replace(beta1=self.settings.beta1, beta2=self.settings.beta2)
         for index, parameter in enumerate(self.parameters):
-            for moment in ("mean", "variance"):
+            for moment in () if self._options[index].get("sgd") else ("mean", "variance"):
                 self._state[f"{moment}.{index}"] = self.device.zeros(parameter.shape, parameter.dtype)
 
-    def _prepare(self, grad: Gradient) -> Array | RowSums:
-        return grad.row_sums() if isinstance(grad, RowGradient) else grad
+    def _prepare(self, index: int, grad: Gradient) -> Gradient | RowSums:
+        return grad.row_sums() if isinstance(grad, RowGradient) and not self._options[index].get("sgd") else grad
 
     def _update(self, index: int, grad: Array | RowSums, rates: Array) -> None:
+        if self._options[index].get("sgd"):
+            return super()._update(index, grad, rates)
         assume(self, "settings", "lazy")
         device, options = self.device, self._options[index]
         settings = self.settings._replace(

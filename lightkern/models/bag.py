@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lightkern.autograd import Gradient, Parameter, Tensor, no_grad
+from lightkern.autograd import Parameter, Tensor, no_grad
 from lightkern.device import Device
 from lightkern.models.base import Recipe, Task, TextModel
 from lightkern.ops.embedding import pool_bags
@@ -17,13 +17,13 @@ from lightkern.text.chunks import map_chunks
 from lightkern.text.features import expand, join, learn_scales, sum_rows, term_squares
 from lightkern.text.tokens import Tokens
 from lightkern.text.vocabulary import MAX_SIZE, UNKNOWN, Vocabulary
-from lightkern_kernels.interface import Array, Bags
+from lightkern_kernels.interface import Bags
 
 # Up to this many classes a row holds the logits themselves. With more, a linear head follows the sum.
 DIRECT_CLASSES, DIRECT_LABELS = 8, 64
-WIDTHS = {16: 16, 32: 32, 256: 48, math.inf: 96}  # of a row, for up to so many classes
+WIDTHS = {16: 16, 32: 32, 256: 64, math.inf: 128}  # of a row, for up to so many classes
 MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
-HEAD_RATE = 1 / 600  # Adam's step for the head, as a share of the table's learning rate
+HEAD_RATE = 1 / 400  # Adam's step for the head, as a share of the table's learning rate
 SKETCH_WIDTH = 256  # of the part of `encode` that comes from the words alone
 
 
@@ -82,12 +82,14 @@ class BagModel(TextModel):
 
     def recipe(self, features: Bags, task: Task) -> Recipe:
         texts = len(task.weights)
-        direct_rate = 0.6 if self.vocabulary.has_pieces and task.outputs <= DIRECT_CLASSES else 1.0
+        epochs, rate, dropout = 6, 0.7 if self.vocabulary.has_pieces or task.multi_label else 1.2, 0.35
+        if self.head is not None:
+            epochs, rate, dropout = 8, 1.2, 0.5
         return Recipe(
-            epochs=6 if texts >= 1500 else 12,
+            epochs=epochs if texts >= 1500 else 2 * epochs,
             batch_size=int(np.clip(texts // 32, 1, 64)),
-            learning_rate=(0.7 if task.multi_label else direct_rate) if self.head is None else 1.2,
-            feature_dropout=0.4,
+            learning_rate=rate,
+            feature_dropout=dropout,
             margin=2.0,
             temperature=0.65,
             learns_held_out=True,
@@ -98,7 +100,9 @@ class BagModel(TextModel):
         table = {"params": [self.table], "lr_scale": min(recipe.batch_size, 256)}
         if self.head is None:
             return SGD([table], recipe.learning_rate, total_steps=total_steps)
-        return _HeadAdamTableSGD(self.head, table, recipe.learning_rate, total_steps)
+        # Under SGD the head and the table feed each other's growth, and can diverge. Adam bounds the head's steps.
+        groups = [table | {"sgd": True}, {"params": [self.head], "lr_scale": HEAD_RATE}]
+        return Adam(groups, recipe.learning_rate, total_steps=total_steps)
 
     def forward(self, batch: Bags) -> Tensor:
         pooled = pool_bags(self.table, batch, mean=False)
@@ -170,23 +174,6 @@ class BagModel(TextModel):
         model = cls(vocabulary, arrays["scales"], arrays["table"], head, arrays["bias"], device)
         model.finish()
         return model
-
-
-class _HeadAdamTableSGD(Adam):
-    """Under SGD the head and the table feed each other's growth, and can diverge; Adam bounds the head's steps.
-    The table keeps SGD, whose scatter-add and update are one kernel."""
-
-    def __init__(self, head: Parameter, table: dict[str, Any], lr: float, total_steps: int) -> None:
-        group = {"params": [head], "lr_scale": HEAD_RATE}
-        super().__init__([group], lr, betas=(0.9, 0.99), bias_correction=False, total_steps=total_steps)
-        self.parameters += table["params"]
-        self._options.append(table)
-
-    def _prepare(self, grad: Gradient) -> Gradient:
-        return grad
-
-    def _update(self, index: int, grad: Any, rates: Array) -> None:
-        (SGD._update if index else Adam._update)(self, index, grad, rates)  # type: ignore[arg-type]
 
 
 def _size_limit(width: int) -> int:

@@ -13,8 +13,9 @@ from lightkern_kernels.cpu.simd import LANES, item, load_first, prefetch, splat,
 from lightkern_kernels.cpu.strips import STRIP, add_multiple, load_strip, store_strip, zero_strip
 from lightkern_kernels.interface import Bags
 
-PAIR_SCALE, PIECE_SCALE = 1.1, 0.5  # beside a word's 1
-SMOOTHING = 0.3  # texts that each feature is assumed to have in each class
+PAIR_SCALE, PIECE_SCALE = 1.1, 0.75  # beside a word's 1
+LEAN_POWER = 0.6
+SMOOTHING = 0.25  # texts that each feature is assumed to have in each class
 MAX_POSITIONS = 2**31 - 1  # offsets are int32
 AHEAD = 16  # how many positions early a row is prefetched
 
@@ -56,7 +57,7 @@ def learn_scales(vocabulary: Vocabulary, terms: Bags, members: Bags) -> np.ndarr
     lean = np.log((most + f32(SMOOTHING)) / (least + f32(SMOOTHING)))
     by_kind = np.ones(4, f32)
     by_kind[[PAIR, PIECE]] = PAIR_SCALE, PIECE_SCALE
-    return rarity * np.sqrt(np.maximum(lean, f32(0.02))) * by_kind.take(vocabulary.kinds)
+    return rarity * np.maximum(lean, f32(0.02)) ** f32(LEAN_POWER) * by_kind.take(vocabulary.kinds)
 
 
 @helper
@@ -163,7 +164,7 @@ def _sum_rows(out: np.ndarray, table: np.ndarray, ids: np.ndarray, offsets: np.n
         for column in range(0, width, STRIP):
             strip = zero_strip()
             for position in range(offsets[bag], offsets[bag + 1]):
-                for line in range(column, column + STRIP, LANES):
+                for line in range(column, min(column + STRIP, width), LANES):
                     prefetch(table, item(ids, min(position + AHEAD, last)) * width + line)
                 strip = add_multiple(
                     strip, f32(1), load_strip(table, item(ids, position) * width + column, width - column)

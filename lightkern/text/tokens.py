@@ -28,10 +28,10 @@ KEY_BITS = 40
 WORD, PAIR, PIECE = range(1, 4)  # the top two bits of a key
 KIND_SHIFT = KEY_BITS - 2
 LONGEST_WORD = 40  # letters; a longer run is cut into several words
-SHORTEST_PIECE, LONGEST_PIECE = 3, 5  # letters, counting a space at either end of the word
+# Letters, counting a space at either end of the word. Adding those of 3 and 5 triples the work and gains nothing.
+PIECE_LETTERS = 4
 MAX_MARKS = 32  # a taller stack of accents is noise, and is dropped
 
-_PIECE_SIZES = LONGEST_PIECE - SHORTEST_PIECE + 1
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 u64 = np.uint64  # as an index it also spares Numba's check for a negative one
 
@@ -57,8 +57,13 @@ class Tokens(NamedTuple):
         return codes.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
     def pieces(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The keys of the pieces of the words at these int32 positions, and each word's offset in them."""
-        return _pieces(self.letters, self.spans, words)
+        """The keys of the pieces of the words at these positions, and each word's offset in them."""
+        spans = self.spans.take(words, axis=0)
+        offsets = np.zeros(len(words) + 1, np.int32)
+        np.cumsum(spans[:, 1] - spans[:, 0] + (3 - PIECE_LETTERS), out=offsets[1:])
+        keys = np.empty(offsets[-1], np.uint64)
+        _pieces(keys, self.letters, spans)
+        return keys, offsets
 
 
 def tokenize(texts: Sequence[str], lengths: np.ndarray | None = None) -> Tokens:
@@ -149,22 +154,15 @@ def _split(spans: np.ndarray, keys: np.ndarray, offsets: np.ndarray, letters: np
 
 
 @jit
-def _pieces(letters: np.ndarray, spans: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    room = 0
-    for word in words:
-        room += spans[word, 1] - spans[word, 0] + 1
-    keys, offsets = np.empty(room * _PIECE_SIZES, np.uint64), np.empty(len(words) + 1, np.int32)
-    count = offsets[0] = 0
-    for index in range(len(words)):
-        start, end = spans[words[index], 0], spans[words[index], 1]
-        for first in range(start - 1, end - 1 if end - start > 1 else start - 1):  # one letter has no pieces
+def _pieces(keys: np.ndarray, letters: np.ndarray, spans: np.ndarray) -> None:
+    count = 0
+    for word in range(len(spans)):
+        start, end = spans[word, 0], spans[word, 1]
+        for first in range(start - 1, end + 2 - PIECE_LETTERS):
             state = u64(0)
-            for size in range(1, LONGEST_PIECE + 1):
-                position = first + size - 1
-                code = letters[u64(max(start, min(position, end)))] & CODE_MASK
+            for step in range(PIECE_LETTERS):
+                position = first + step
+                code = letters[u64(max(start, position))] & CODE_MASK
                 state = _absorb(state, code if (start <= position) & (position < end) else 32)
-                if size >= SHORTEST_PIECE:
-                    keys[u64(count + size - SHORTEST_PIECE)] = _key(state, PIECE)
-            count += min(_PIECE_SIZES, end - first + 2 - SHORTEST_PIECE)
-        offsets[index + 1] = count
-    return keys[:count], offsets
+            keys[u64(count)] = _key(state, PIECE)
+            count += 1

@@ -13,8 +13,9 @@ from lightkern_kernels.interface import Bags
 
 UNKNOWN = 0  # the id of every word and pair that is not in the vocabulary
 MAX_SIZE = 1 << 21
-# Pieces multiply the work by five. They add nothing where texts are long, or so many that every spelling is seen.
+# Pieces multiply the work by three. They add nothing where texts are long, or so many that every spelling is seen.
 PIECES_TEXT_WORDS, PIECES_TOTAL_WORDS = 80, 4_000_000
+RARE_PAIRS_TOTAL_WORDS = 500_000  # past this, pairs that occur once are most of the features and add nothing
 
 u64 = np.uint64
 
@@ -45,7 +46,7 @@ class Vocabulary:
 
     @classmethod
     def learn(cls, texts: Sequence[str], limit: int = MAX_SIZE) -> Self:
-        """The commonest features of `texts`, at most `limit`. A pair must occur twice."""
+        """The commonest features of `texts`, at most `limit`."""
         return cls._add(np.zeros(1, u64), "", None, texts, limit)
 
     def grown(self, texts: Sequence[str], limit: int = MAX_SIZE) -> Self:
@@ -71,7 +72,7 @@ class Vocabulary:
         short = word_count <= min(PIECES_TEXT_WORDS * len(texts), PIECES_TOTAL_WORDS)
         has_pieces = short if old is None else old.has_pieces
         room = limit - len(known)
-        wanted = (counts > 1) | (keys >> u64(KIND_SHIFT) != PAIR)
+        wanted = (counts > (word_count > RARE_PAIRS_TOTAL_WORDS)) | (keys >> u64(KIND_SHIFT) != PAIR)
         keys, _ = commonest_new(keys, counts, wanted, room - room // 3 * has_pieces)
         # Common features come first, so that their rows share cache lines.
         ranks = find(build_table(keys, np.arange(1, len(keys) + 1)), words.word_keys())
@@ -112,7 +113,7 @@ class Vocabulary:
         ids = find(self._slots, tokens.keys.reshape(-1))
         piece_ids, piece_offsets = ids[:0], np.zeros(len(tokens.offsets), np.int32)
         if self.has_pieces and len(unknown := (ids[::2] == UNKNOWN).nonzero()[0]):
-            keys, offsets = tokens.pieces(unknown.astype(np.int32))
+            keys, offsets = tokens.pieces(unknown)
             piece_ids, piece_offsets = find(self._slots, keys), offsets[unknown.searchsorted(tokens.offsets)]
         return Bags(*_distinct(ids, tokens.offsets, piece_ids, piece_offsets, len(self.keys)), None)
 
