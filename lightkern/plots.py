@@ -42,7 +42,7 @@ def plot_report(report: "Report", path: str | os.PathLike[str] | None = None) ->
     draw_confusion_matrix(confusion, report)
     *curves, calibration = middle.subplots(1, 3 if report.history else 1, squeeze=False)[0]
     if report.history:
-        draw_learning_curve(*curves, history=report.history)
+        draw_learning_curve(curves, report.history)
     draw_calibration(calibration, report)
     draw_mistakes(bottom.subplots(), report)
     return _saved(figure, path)
@@ -50,11 +50,12 @@ def plot_report(report: "Report", path: str | os.PathLike[str] | None = None) ->
 
 def plot_learning_curve(history: Sequence[Mapping[str, Any]], path: str | os.PathLike[str] | None = None) -> Any:
     figure = _figure(11, 4)
-    draw_learning_curve(*figure.subplots(1, 2), history=history)
+    draw_learning_curve(figure.subplots(1, 2), history)
     return _saved(figure, path)
 
 
-def draw_learning_curve(losses: Any, accuracies: Any, history: Sequence[Mapping[str, Any]]) -> None:
+def draw_learning_curve(two_axes: Any, history: Sequence[Mapping[str, Any]]) -> None:
+    losses, accuracies = two_axes
     curves = [(losses, "loss", "C0"), (losses, "validation_loss", "C1"), (accuracies, "validation_accuracy", "C1")]
     for axes, key, colour in curves:
         # Epochs are counted here because their numbers start again with each `partial_fit`.

@@ -102,6 +102,12 @@ def test_a_first_row_of_data_is_not_taken_for_names(saved):
     rows = [["Is it on", "question"], ["It is on", "statement"], ["Is it off", "question"], ["text", "statement"]]
     assert len(read_labelled(saved(delimited(rows))).texts) == 4
     assert len(read_labelled(saved(delimited([["The only one of its class.", "rare"], *ROWS]))).texts) == 13
+    assert len(read_labelled(saved("good film,up\nbad film,down\n" * 20)).texts) == 40
+
+
+def test_joined_files(saved):
+    part = "\ufeff" + delimited([["review", "stars"], *ROWS])
+    assert read_labelled(saved(part * 2)) == (TEXTS * 2, LABELS * 2)
 
 
 def test_parquet(tmp_path, saved):

@@ -5,7 +5,9 @@ in `COMMANDS`. Import NumPy and the models inside `run`, so that `--help` stays 
 """
 
 import argparse
+import errno
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -79,10 +81,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}; check the path" if error.filename else error.strerror
+        remedy = "; make room and try again" if error.strerror == os.strerror(errno.ENOSPC) else ""
+        return f"{error.filename}: {error.strerror}; check the path" if error.filename else error.strerror + remedy
     if isinstance(error, MemoryError):
-        return "out of memory; use a smaller --batch-size or --max-length, or fewer rows"
-    if isinstance(error, OSError | ValueError | ImportError | RuntimeError | FloatingPointError):
+        return str(error) or "out of memory; use a smaller --batch-size or --max-length, or fewer rows"
+    if isinstance(error, OSError | ValueError | ImportError | RuntimeError | ArithmeticError):
         return str(error)
     return f"unexpected {type(error).__name__}: {error}; add --traceback to see where"
 

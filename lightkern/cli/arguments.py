@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING
 
 import lightkern
@@ -11,8 +11,7 @@ from lightkern.text.files.options import FORMATS, FileOptions
 
 if TYPE_CHECKING:
     from lightkern.classifier import TextClassifier
-
-_PROBABILITIES_AT_ONCE = 1 << 22
+    from lightkern.text.files.reader import Reader
 
 
 def number(kind: type, wanted: str, is_valid: Callable[[float], bool]) -> Callable[[str], float]:
@@ -49,6 +48,13 @@ def file_options(arguments: argparse.Namespace) -> FileOptions:
     return FileOptions(**{name: value for name, value in vars(arguments).items() if name in names})
 
 
+def open_file(path: str, arguments: argparse.Namespace, labelled: bool, known: Collection[str] = ()) -> "Reader":
+    from lightkern.inputs import MOST_CHARACTERS
+    from lightkern.text.files.reader import Reader
+
+    return Reader(path, file_options(arguments), labelled=labelled, known_labels=known, longest_text=MOST_CHARACTERS)
+
+
 def add_running_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cuda, cuda:N, cpu or numpy (default: auto)")
     parser.add_argument(
@@ -70,5 +76,7 @@ def load_model(arguments: argparse.Namespace) -> "TextClassifier":
 
 def portions(texts: list[str], classifier: "TextClassifier") -> Iterator[slice]:
     """Slices whose probabilities fit in a few megabytes, however many classes there are."""
-    size = max(_PROBABILITIES_AT_ONCE // len(classifier.classes_), 1)
+    from lightkern.classifier import MOST_LOGITS
+
+    size = max(MOST_LOGITS // len(classifier.classes_), 1)
     return (slice(start, start + size) for start in range(0, len(texts), size))

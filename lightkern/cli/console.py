@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from lightkern.progress import progress
+
 if TYPE_CHECKING:
     from lightkern.text.files.reader import Batch, Reader
 
@@ -26,12 +28,10 @@ def abandon(stream: TextIO) -> None:
 
 def with_progress(reader: "Reader") -> Iterator["Batch"]:
     """The reader's batches, with a bar on a terminal if they take over a second."""
-    if not sys.stderr.isatty() or not (progress := reader.progress()):
-        yield from reader
-        return
-    from tqdm import tqdm
-
-    with tqdm(total=progress[1], unit="B", unit_scale=True, delay=1, leave=False) as bar:
+    shown = 0
+    with progress("reading", reader.size, "bytes" if reader.size else "rows") as advance:
         for batch in reader:
             yield batch
-            bar.update((reader.progress() or progress)[0] - bar.n)
+            done = reader.bytes_read() if reader.size else reader.rows
+            advance(done - shown)
+            shown = done

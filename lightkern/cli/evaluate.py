@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from lightkern.cli.arguments import add_file_flags, add_saved_model, file_options, load_model, portions
+from lightkern.cli.arguments import add_file_flags, add_saved_model, load_model, open_file, portions
 from lightkern.cli.console import say, with_progress
 from lightkern.text.display import as_json
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lightkern import plots
     from lightkern.evaluation import Evaluation
-    from lightkern.text.files.reader import Reader, as_lists
+    from lightkern.text.files.reader import as_lists
 
     if arguments.plot:
         plots.check_can_plot(arguments.plot)
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     classes = classifier.classes_.tolist()
     to_class = _class_finder(classes)
     evaluation = Evaluation(classes, classifier.multi_label_)
-    with Reader(arguments.file, file_options(arguments), known_labels=list(map(str, classes))) as reader:
+    with open_file(arguments.file, arguments, labelled=True, known=list(map(str, classes))) as reader:
         for texts, labels in with_progress(reader):
             if classifier.multi_label_:
                 labels = [list(map(to_class, several)) for several in as_lists(labels)]
@@ -48,9 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
             f"such as {classes[0]!r}; spell them as in training, or choose another --label-column"
         )
     say(reader.summary() + "\n" * (not arguments.json), sys.stderr if arguments.json else sys.stdout)
+    print(as_json(report.to_dict()) if arguments.json else report)
     if arguments.plot:
         report.plot(arguments.plot)
-    print(as_json(report.to_dict()) if arguments.json else report)
     return 0
 
 

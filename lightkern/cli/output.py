@@ -7,7 +7,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,11 +15,12 @@ from lightkern.text.display import as_json, printable
 
 OUTPUT_FORMATS = ("plain", "csv", "tsv", "jsonl")
 
-# A text; its label and probability, or lists of them; and the likeliest labels with their probabilities.
-Answer = tuple[str, Any, Any, Sequence[tuple[Any, float]]]
+Ranked = Iterable[tuple[Any, float]]  # the likeliest labels, with their probabilities
+Answer = tuple[str, Any, Any, Ranked]  # after the text, its label and probability, or lists of them
 
 _FORMULA_START = re.compile(r"[\s\ufeff]*[-+=@－＋＝＠]|[\t\r]")
-_HARMLESS = re.compile(r"[-+]+|[-+]\d*\.?\d+([eE][-+]?\d+)?")
+_NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+_HARMLESS = re.compile(rf"[-+]+|{_NUMBER}(,{_NUMBER})*")
 
 
 def output_format(path: str | None) -> str:
@@ -78,7 +79,7 @@ class Writer:
             table.writerows([self._table_cell(answer[0]), *self._cells(*answer)] for answer in answers)
         self._stream.flush()
 
-    def _record(self, text: str, label: Any, probability: Any, ranked: Sequence[tuple[Any, float]]) -> dict[str, Any]:
+    def _record(self, text: str, label: Any, probability: Any, ranked: Ranked) -> dict[str, Any]:
         if self._multi_label:
             record = {"text": text, "labels": label, "probabilities": [round(each, 4) for each in probability]}
         else:
@@ -87,7 +88,7 @@ class Writer:
             record["top"] = [{"label": name, "probability": round(chance, 4)} for name, chance in ranked]
         return record
 
-    def _cells(self, text: str, label: Any, probability: Any, ranked: Sequence[tuple[Any, float]]) -> list[str]:
+    def _cells(self, text: str, label: Any, probability: Any, ranked: Ranked) -> list[str]:
         if self._top_k:
             cells = [cell for name, chance in ranked for cell in (self._label_cell(name), f"{chance:.4f}")]
             return ["", *cells[1:]] if label is None else cells

@@ -9,7 +9,15 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from lightkern.cli.arguments import add_file_flags, add_saved_model, count, file_options, load_model, portions
+from lightkern.cli.arguments import (
+    add_file_flags,
+    add_saved_model,
+    count,
+    file_options,
+    load_model,
+    open_file,
+    portions,
+)
 from lightkern.cli.console import say, with_progress
 from lightkern.cli.output import OUTPUT_FORMATS, Answer, Writer, output_format, output_stream
 from lightkern.text.files.options import FileError, FileOptions
@@ -30,15 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lightkern.text.files.reader import Reader
-
     options, format = file_options(arguments), arguments.output_format or output_format(arguments.out)
     with contextlib.ExitStack() as cleanup:
         reader = None
         if arguments.file == "-":
             batches = _arriving_lines(options)
         else:
-            reader = cleanup.enter_context(Reader(arguments.file, options, labelled=False))
+            reader = cleanup.enter_context(open_file(arguments.file, arguments, labelled=False))
             if arguments.out and os.path.exists(arguments.out) and os.path.samefile(arguments.out, arguments.file):
                 raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
             to_terminal = sys.stdout.isatty() and not arguments.out
@@ -70,13 +76,14 @@ def _arriving_lines(options: FileOptions) -> Iterator[list[str]]:
 
 
 def _answers(classifier: "TextClassifier", texts: list[str], top_k: int | None) -> Iterator[Answer]:
+    import numpy as np
+
     probabilities = classifier.predict_proba(texts)
     decided: Any = classifier.decide(probabilities)
     ranked: Any = itertools.repeat(())
     if top_k:
         order = (-probabilities).argsort(axis=1, kind="stable")[:, :top_k]
-        rows = zip(classifier.classes_[order].tolist(), probabilities[[[n] for n in range(len(texts))], order].tolist())
-        ranked = (list(zip(*row)) for row in rows)
+        ranked = map(zip, classifier.classes_[order].tolist(), np.take_along_axis(probabilities, order, 1).tolist())
     if classifier.multi_label_:
         column = {label: index for index, label in enumerate(classifier.classes_.tolist())}
         chances = [[probabilities.item(row, column[label]) for label in labels] for row, labels in enumerate(decided)]

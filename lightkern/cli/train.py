@@ -7,10 +7,9 @@ from collections.abc import Collection
 from typing import Any
 
 import lightkern
-from lightkern.cli.arguments import add_file_flags, add_running_flags, count, file_options, number, positive
+from lightkern.cli.arguments import add_file_flags, add_running_flags, count, number, open_file, positive
 from lightkern.cli.console import say, with_progress
 from lightkern.text.display import counted, printable
-from lightkern.text.files.options import FileOptions
 
 _SETTINGS = (
     *("model", "device", "epochs", "batch_size", "learning_rate", "validation_fraction", "random_state"),
@@ -38,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--random-state", "--seed", type=seed, metavar="N", help="the same seed gives the same model (default: 0)")
     add("--class-weight", type=_class_weights, metavar="WEIGHTS", help="balanced, or such as spam=5,ham=1")
     add("--max-length", type=count, metavar="N", help="the most tokens read of each text")
-    add("--precision", metavar="TYPE", help="the number format of an encoder's matrix products (default: auto)")
+    add("--precision", choices=("auto", "bfloat16", "float32"), help="of an encoder's matrix products")
     add("--accumulation", type=count, metavar="N", help="batches whose gradients make one step")
     add_file_flags(parser, labelled=True)
 
@@ -50,43 +49,42 @@ def run(arguments: argparse.Namespace) -> int:
     checkpoint.check_writable(arguments.out)
     if arguments.plot:
         plots.check_can_plot(arguments.plot)
-    options = file_options(arguments)
-    texts, labels, multi_label = _read(arguments.files, options)
+    texts, labels, multi_label = _read(arguments.files, arguments)
+    if not multi_label and len(set(labels)) < 2:
+        raise ValueError(f"{arguments.files[0]}: every row has the label {labels[0]!r}; add rows of a second class")
     validation = None
     if arguments.validation:
-        *validation, several = _read([arguments.validation], options, () if multi_label else set(labels))
+        unseen, truth, several = _read([arguments.validation], arguments, () if multi_label else set(labels))
         if multi_label or several:
-            labels, validation[1] = as_lists(labels), as_lists(validation[1])
+            labels, truth = as_lists(labels), as_lists(truth)
+        validation = unseen, truth
 
     settings = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
     classifier = lightkern.TextClassifier(**settings)
     started = time.perf_counter()
     try:
-        classifier.fit(
-            texts,
-            labels,
-            validation_data=validation and tuple(validation),
-            checkpoint=arguments.out,
-            resume=arguments.resume,
-        )
+        classifier.fit(texts, labels, validation_data=validation, checkpoint=arguments.out, resume=arguments.resume)
     except KeyboardInterrupt:
         if checkpoint.exists(arguments.out, "training"):
             say("Interrupted; add --resume to the same command to go on", sys.stderr)
         raise
     classifier.save(arguments.out)
-    say(_outcome(classifier.history_, time.perf_counter() - started))
+    checkpoint.remove(arguments.out, "training")
+    say(_outcome(classifier.history_, classifier.multi_label_, time.perf_counter() - started))
     say(f"Saved the model in {printable(arguments.out)}")
     if arguments.plot:
         plots.plot_learning_curve(classifier.history_, arguments.plot)
     return 0
 
 
-def _read(paths: list[str], options: FileOptions, known: Collection[str] = ()) -> tuple[list[str], list[Any], bool]:
-    from lightkern.text.files.reader import Reader, as_lists
+def _read(
+    paths: list[str], arguments: argparse.Namespace, known: Collection[str] = ()
+) -> tuple[list[str], list[Any], bool]:
+    from lightkern.text.files.reader import as_lists
 
     texts, labels, multi_label = [], [], False
     for path in paths:
-        reader = Reader(path, options, known_labels=known)
+        reader = open_file(path, arguments, labelled=True, known=known)
         for batch in with_progress(reader):
             texts += batch.texts
             labels += batch.labels
@@ -95,10 +93,10 @@ def _read(paths: list[str], options: FileOptions, known: Collection[str] = ()) -
     return texts, as_lists(labels) if multi_label else labels, multi_label
 
 
-def _outcome(history: list[dict[str, Any]], seconds: float) -> str:
+def _outcome(history: list[dict[str, Any]], multi_label: bool, seconds: float) -> str:
     outcome = f"Trained for {counted(len(history), 'epoch')} in {seconds:.1f} s"
-    if validated := [epoch for epoch in history if "validation_accuracy" in epoch]:
-        outcome += f"; validation accuracy {validated[-1]['validation_accuracy']:.4f}"
+    if accuracies := [epoch["validation_accuracy"] for epoch in history if "validation_accuracy" in epoch]:
+        outcome += f"; best validation accuracy {max(accuracies):.4f}" + " for the likeliest label" * multi_label
     return outcome
 
 

@@ -21,7 +21,7 @@ _MAX_TITLE_ROWS = 20
 _NAME = re.compile(r"[^\W\d][^\s.!?,。！？，]{0,30}( [^\s.!?,]{1,20}){0,3}|")
 
 
-def plain_name(cell: Cell | int) -> str:
+def plain_name(cell: object) -> str:
     return " ".join(str(cell).replace("_", " ").casefold().split())
 
 
@@ -39,21 +39,19 @@ def named_header(rows: list[Row], options: FileOptions) -> int | None:
     """The index of the row that holds the names which the user gave, or well-known ones."""
     if options.header is False:
         return None
-    text_names, label_names = (
-        set().union(*known) | ({plain_name(given)} if isinstance(given, str) and not given.isdecimal() else set())
-        for known, given in ((TEXT_NAMES, options.text_column), (LABEL_NAMES, options.label_column))
-    )
+    given_text, given_label = _given_name(options.text_column), _given_name(options.label_column)
+    text_names, label_names = given_text.union(*TEXT_NAMES), given_label.union(*LABEL_NAMES)
     top = [[plain_name(cell[:100]) for cell in row] for row in rows[:_MAX_TITLE_ROWS]]
     for index, names in enumerate(top):
         if text_names.intersection(names) and label_names.intersection(names) and not any(map(is_number, names)):
             return index
     # One name alone may be a value, such as the label "question": it counts only at the top, in a row of names.
     index = _first_full_row(rows)
-    if index < len(top) and (text_names | label_names).intersection(top[index]):
-        given = {plain_name(name) for name in (options.text_column, options.label_column) if not str(name).isdecimal()}
-        if (given - {"none"}).intersection(top[index]) or _could_be_names(rows[index], rows[index + 1 :]):
-            return index
-    return None
+    names = top[index] if index < len(top) else []
+    if (given_text | given_label).intersection(names):
+        return index
+    is_known = (text_names | label_names).intersection(names)
+    return index if is_known and _could_be_names(rows[index], rows[index + 1 :]) else None
 
 
 def find_header(rows: list[Row], options: FileOptions) -> int | None:
@@ -79,6 +77,10 @@ def find_header(rows: list[Row], options: FileOptions) -> int | None:
     raise FileError(f"row {index + 1} could be column names or data; say which with --header or --no-header")
 
 
+def _given_name(choice: str | int | None) -> set[str]:
+    return {plain_name(choice)} if isinstance(choice, str) and not choice.isdecimal() else set()
+
+
 def _first_full_row(rows: list[Row]) -> int:
     """The first row that is not blank or a title, which has one cell where most rows have more."""
     counts = [len(filled(row)) for row in rows[: 5 * _MAX_TITLE_ROWS]]
@@ -91,7 +93,8 @@ def _first_full_row(rows: list[Row]) -> int:
 
 def _could_be_names(row: Row, below: list[Row]) -> bool:
     """Names are a few words, not numbers or sentences, and do not turn up again in their columns."""
-    below = [other for other in below if other != row]  # files that were joined repeat their header
+    if 10 * below.count(row) < len(below):  # files that were joined repeat their header, but not often
+        below = [other for other in below if other != row]
     return all(
         isinstance(cell, str) and _NAME.fullmatch(cell.strip()) and cell.strip() not in column(below, position)
         for position, cell in enumerate(row)

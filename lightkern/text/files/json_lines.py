@@ -24,7 +24,9 @@ class JsonTable(Table):
         for lines in self._line_blocks:
             numbers, records = _records(lines, first)
             first += len(lines)
-            values = ([record.get(self._keys[position]) for record in records] for position in positions)
+            values: Iterator[list[Any]] = (
+                [record.get(self._keys[position]) for record in records] for position in positions
+            )
             yield numbers, [cells if set(map(type, cells)) == {str} else list(map(as_cell, cells)) for cells in values]
 
 

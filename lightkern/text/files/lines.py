@@ -36,8 +36,8 @@ def line_blocks(read: Callable[[int], bytes], encoding: str, errors: str = "stri
             lines = [rest]
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])
-            if not count:
-                lines[0] = lines[0].removeprefix("\ufeff")
+            if "\ufeff" in text or lines[0].startswith("\ufeff"):  # files that were joined have a mark each
+                lines = [line.removeprefix("\ufeff") for line in lines]
             if "\r" in text or lines[0].endswith("\r"):
                 lines = [line.rstrip("\r") for line in lines]
             unfinished, length, count = [], len(rest), count + len(lines)

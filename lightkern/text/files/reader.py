@@ -15,6 +15,7 @@ from lightkern.text.display import counted, printable, quoted
 from lightkern.text.files.columns import find_layout
 from lightkern.text.files.formats import open_table
 from lightkern.text.files.labels import Label, LabelParser, doubts, find_joined, joined_message
+from lightkern.text.files.lines import MAX_ROW_LENGTH
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import filled
 
@@ -41,6 +42,7 @@ class Reader:
         *,
         labelled: bool = True,
         known_labels: Collection[str] = (),
+        longest_text: int = MAX_ROW_LENGTH,
     ) -> None:
         options = options or FileOptions()
         self.path = Path(path)
@@ -50,10 +52,12 @@ class Reader:
         self._first_skipped: dict[str, int] = {}
         self._first_rows: dict[str, int] = {}  # of each label
         self._labels_checked = 0
+        self._longest_text = longest_text
         self._known_labels = set(known_labels)
         self._parser = LabelParser(options.label_separator)
         with contextlib.ExitStack() as cleanup, self._naming_the_file():
             self._file = cleanup.enter_context(self.path.open("rb"))
+            self.size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
             self._table = open_table(self._file, self.path, options, labelled, cleanup)
             self.layout = None
             if any(map(filled, self._table.head)) or (not labelled and self._table.head):
@@ -75,7 +79,7 @@ class Reader:
     def __iter__(self) -> Iterator[Batch]:
         with self, self._naming_the_file():
             for numbers, texts, *label_cells in self._batches_of_cells():
-                batch = Batch(_texts(numbers, texts), [])
+                batch = Batch(_texts(numbers, texts, self._longest_text), [])
                 if label_cells:
                     batch = self._labelled(numbers, batch.texts, list(map(self._parser.__getitem__, label_cells[0])))
                 self.rows += len(batch.texts)
@@ -95,10 +99,9 @@ class Reader:
             labels += batch.labels
         return Batch(texts, as_lists(labels) if self.multi_label and not isinstance(labels[0], list) else labels)
 
-    def progress(self) -> tuple[int, int] | None:
-        """The bytes read so far and in all, unless the file is a pipe."""
-        known = not self._file.closed and self._file.seekable()
-        return (self._file.tell(), os.fstat(self._file.fileno()).st_size) if known else None
+    def bytes_read(self) -> int:
+        """Out of `size`, for a file that has one."""
+        return self._file.tell()
 
     def summary(self) -> str:
         """What has been read so far, for people."""
@@ -210,7 +213,10 @@ def as_lists(labels: list[Any]) -> list[list[Any]]:
     return [list(label) if isinstance(label, tuple | list) else [label] for label in labels]
 
 
-def _texts(numbers: Sequence[int], cells: list[Any]) -> list[str]:
+def _texts(numbers: Sequence[int], cells: list[Any], longest: int) -> list[str]:
+    if max(map(len, cells), default=0) > longest:
+        number = next(number for number, cell in zip(numbers, cells, strict=True) if len(cell) > longest)
+        raise FileError(f"row {number} has a text of over {longest:,} characters; split it")
     try:
         return list(map(str.strip, cells))
     except TypeError:
