@@ -47,9 +47,9 @@ class CudaDevice(Device):
         self._runtime = self._cupy.cuda.runtime
         self._process = os.getpid()
         self._card = self._cupy.cuda.Device(index)
-        self.compute_capability = int(self._card.compute_capability)  # 90 for an H100; bf16 needs 80
+        self.compute_capability = _compute_capability(self._runtime, index)  # 90 for an H100; bf16 needs 80
         self.card_name: str = self._runtime.getDeviceProperties(index)["name"].decode()
-        with self._card:
+        with self._on_card():
             self.stream = self._cupy.cuda.Stream()
             self._staging = _Staging(self._cupy, self.stream)
 
@@ -64,7 +64,7 @@ class CudaDevice(Device):
             raise DeviceError(FORKED)
         token = importer.set(self._library)
         try:
-            with self._card, stream or self.stream:
+            with self._on_card(), stream or self.stream:
                 yield
         except (MemoryError, RuntimeError) as error:
             # The pool raises the first. Loading a kernel or building a graph raises the second.
@@ -73,6 +73,13 @@ class CudaDevice(Device):
             raise
         finally:
             importer.reset(token)
+
+    def _on_card(self) -> Any:
+        # Going back to card 0 would create a context there, which takes its memory and fails if it is full.
+        # So a thread that has used no card yet stays on this one.
+        if self.index and not self._cupy.cuda.driver.ctxGetCurrent():
+            self._card.use()
+        return self._card
 
     # Work
 
@@ -237,6 +244,11 @@ def _import_cupy() -> Any:
         raise DeviceError(f"CuPy {state}; {INSTALL}") from error
 
 
+def _compute_capability(runtime: Any, index: int) -> int:
+    properties = runtime.getDeviceProperties(index)  # unlike CuPy's `Device`, this creates no context
+    return 10 * properties["major"] + properties["minor"]
+
+
 def _count_cards(runtime: Any) -> int:
     try:
         return runtime.getDeviceCount()
@@ -262,7 +274,7 @@ def _open(index: int, cupy: Any) -> CudaDevice:
     except Exception as error:  # its type depends on how CuPy looks for libraries
         raise DeviceError(f"NVRTC, which compiles the kernels, does not load ({error}); {INSTALL}") from error
     try:
-        capability = int(cupy.cuda.Device(index).compute_capability)
+        capability = _compute_capability(cupy.cuda.runtime, index)
         if capability >= oldest:
             device = CudaDevice(index, lambda name: cupy if name == "cupy" else importlib.import_module(name))
             # One launch shows missing headers or a full card now, while `auto` can still choose the CPU.

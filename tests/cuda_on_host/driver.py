@@ -31,6 +31,7 @@ class Driver:
         shared_kib = {"75": 64, "80": 163, "90": 227, "100": 227}.get(compute_capability, 99)
         self.attributes = {"MultiProcessorCount": 132, "MaxSharedMemoryPerBlockOptin": shared_kib << 10}
         self.current = _Current()
+        self.contexts = set()  # the cards that have been made current
         self.calls = collections.Counter()  # what the host has asked for, by name
         self.streams = weakref.WeakValueDictionary()
         self.allocations = weakref.WeakSet()
@@ -39,6 +40,10 @@ class Driver:
 
     def library(self, name):
         return self.libraries[name]
+
+    def properties(self, card):
+        major, minor = divmod(int(self.compute_capability), 10)
+        return {"name": b"host runner", "major": major, "minor": minor}
 
     def get_current_stream(self):
         if not self.current.streams:
@@ -103,7 +108,7 @@ class _Current(threading.local):
     """CUDA's current card and CuPy's current stream belong to a thread."""
 
     def __init__(self):
-        self.card, self.earlier_cards, self.streams = 0, [], []
+        self.card, self.has_context, self.earlier_cards, self.streams = 0, False, [], []
 
 
 class _Card:
@@ -111,15 +116,18 @@ class _Card:
         self.driver, self.id = driver, driver.current.card if index is None else index
         self.compute_capability, self.attributes = driver.compute_capability, driver.attributes
 
-    def __enter__(self):
+    def use(self):
         if not 0 <= self.id < self.driver.cards:
             raise cupy.cuda.runtime.CUDARuntimeError(101)  # invalid device ordinal
-        current = self.driver.current
-        current.earlier_cards.append(current.card)
-        current.card = self.id
+        self.driver.current.card, self.driver.current.has_context = self.id, True
+        self.driver.contexts.add(self.id)
+
+    def __enter__(self):
+        self.driver.current.earlier_cards.append(self.driver.current.card)
+        self.use()
 
     def __exit__(self, *error):
-        self.driver.current.card = self.driver.current.earlier_cards.pop()
+        _Card(self.driver, self.driver.current.earlier_cards.pop()).use()
 
 
 class _Stream:
@@ -216,6 +224,7 @@ class _Cupy:
             alloc=driver.alloc,
             alloc_pinned_memory=driver.alloc_pinned_memory,
             nvrtc=cupy.cuda.nvrtc,
+            driver=SimpleNamespace(ctxGetCurrent=lambda: int(driver.current.has_context)),
             runtime=SimpleNamespace(
                 CUDARuntimeError=real.CUDARuntimeError,
                 memcpyHostToDevice=real.memcpyHostToDevice,
@@ -224,7 +233,7 @@ class _Cupy:
                 memcpyAsync=driver.memcpy_async,
                 memsetAsync=driver.memset_async,
                 getDeviceCount=lambda: driver.cards,
-                getDeviceProperties=lambda index: {"name": b"host runner"},
+                getDeviceProperties=driver.properties,
                 driverGetVersion=lambda: 13000,
             ),
         )

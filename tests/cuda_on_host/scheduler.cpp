@@ -49,7 +49,7 @@ int current, votes, counted_votes;
 char error[256];
 void (*kernel)(void**);
 void** arguments;
-std::minstd_rand generator;
+std::mt19937 generator;
 
 // swapcontext makes a system call each time, so it only starts fibers. These built-ins do the switching.
 [[noreturn, gnu::noipa]] void jump(Context to) { __builtin_longjmp(to, 1); }

@@ -55,7 +55,9 @@ __device__ void with_vector(int length, Body body) {
 template <class Body>
 __device__ void for_each_vector(int64 size, bool aligned, Body body) {
     int64 whole = aligned ? size / 4 * 4 : 0;
+#pragma unroll 1  // to unroll, the compiler would divide in 64 bits
     for (int64 i = 4 * grid_thread(); i < whole; i += 4 * grid_threads()) body(Vector<4>{}, i);
+#pragma unroll 1
     for (int64 i = whole + grid_thread(); i < size; i += grid_threads()) body(Vector<1>{}, i);
 }
 

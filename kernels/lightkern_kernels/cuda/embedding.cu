@@ -101,8 +101,8 @@ extern "C" __global__ void sum_rows(float* out, int* rows, int* count, int* slot
         // Short rows are dealt out from the last block down, since the first blocks have the long ones.
         if (column >= width) return;
         Team line = {lanes, lanes};
-        int lines = block.lines();
-        for (int64 run = (gridDim.x - 1 - blockIdx.x) * lines + block.line(); run < total.rows; run += gridDim.x * lines) {
+        int lines = block.lines(), first = (gridDim.x - 1 - blockIdx.x) * lines + block.line();
+        for (int64 run = first; run < total.rows; run += gridDim.x * lines) {
             Run own = runs[run];
             int end = runs[run + 1].start;
             if (end - own.start > short_row) continue;

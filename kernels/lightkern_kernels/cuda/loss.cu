@@ -49,5 +49,6 @@ extern "C" __global__ void cross_entropy(float* losses, float* grad, const float
     for (int column = team.line(); column < end; column += team_size) {
         grad[start + column] = scale * weight * (expf(logits[start + column] - largest) * normalizer - target(column));
     }
-    if (active && team.line() == 0) losses[row] = weight * (sums[TARGETS] * logf(sums[EXPONENTIALS]) - sums[TARGET_LOGITS]);
+    float loss = sums[TARGETS] * logf(sums[EXPONENTIALS]) - sums[TARGET_LOGITS];
+    if (active && team.line() == 0) losses[row] = weight * loss;
 }

@@ -61,8 +61,9 @@ struct Adam {
         for (int k = 0; k < N; k++) {
             first[k] += mean_share * (grad[k] - first[k]);
             second[k] += variance_share * (grad[k] * grad[k] - second[k]);
+            float spread = sqrtf(second[k] * rates[VARIANCE_CORRECTION]) + epsilon;
             value[k] *= 1 - rate * weight_decay;
-            value[k] -= rate * rates[MEAN_CORRECTION] * first[k] / (sqrtf(second[k] * rates[VARIANCE_CORRECTION]) + epsilon);
+            value[k] -= rate * rates[MEAN_CORRECTION] * first[k] / spread;
         }
         store(parameter + i, value);
         store(mean + i, first);
@@ -86,12 +87,12 @@ extern "C" __global__ void adam_update_rows(float* table, float* mean, float* va
     int touched = count[0];
     int64 size = (lazy ? touched : table_rows) * width;
     with_vector(vector, [&](auto zero) {
+#pragma unroll 1
         for (int64 i = grid_thread() * zero.length; i < size; i += grid_threads() * zero.length) {
             int64 index = i / width, column = i - index * width;
             int64 row = lazy ? rows[index] : index, slot = lazy ? index : slots[index];
-            auto grad = zero;
-            if (lazy || (slot >= 0 && slot < touched && rows[slot] == row)) grad = load<zero.length>(sums + slot * width + column);
-            adam.update(row * width + column, grad);
+            bool has_sum = lazy || (slot >= 0 && slot < touched && rows[slot] == row);
+            adam.update(row * width + column, has_sum ? load<zero.length>(sums + slot * width + column) : zero);
         }
     });
 }

@@ -7,7 +7,8 @@ constexpr int SIDE = 16;  // a block's threads stand in a square
 struct Operand {
     const float* values;
     int64 extent, depth;
-    bool depth_is_contiguous, aligned;
+    bool by_depth;  // whether neighbours in memory differ in depth
+    bool aligned;
 };
 
 // A tile of TILE by STEP values is 4 for each thread: neighbours in memory, so that loads are coalesced.
@@ -18,16 +19,17 @@ struct TileLoader {
     int64 origin;
     Vector<4> held;
 
-    __device__ int across() const { return operand.depth_is_contiguous ? 4 * threadIdx.x / STEP : 4 * threadIdx.x % TILE; }
-    __device__ int along() const { return operand.depth_is_contiguous ? 4 * threadIdx.x % STEP : 4 * threadIdx.x / TILE; }
+    // Where this thread's values start: across the tile's extent, and along its depth.
+    __device__ int across() const { return operand.by_depth ? 4 * threadIdx.x / STEP : 4 * threadIdx.x % TILE; }
+    __device__ int along() const { return operand.by_depth ? 4 * threadIdx.x % STEP : 4 * threadIdx.x / TILE; }
 
     // Start loading the tile at depth `start`. What lies outside the operand is 0.
     __device__ void fetch(int64 start) {
         int64 i = origin + across(), k = start + along();
-        int64 room = operand.depth_is_contiguous ? operand.depth - k : operand.extent - i;
+        int64 room = operand.by_depth ? operand.depth - k : operand.extent - i;
         held = {};
         if (i >= operand.extent || k >= operand.depth) return;
-        const float* from = operand.values + (operand.depth_is_contiguous ? i * operand.depth + k : k * operand.extent + i);
+        const float* from = operand.values + (operand.by_depth ? i * operand.depth + k : k * operand.extent + i);
         if (operand.aligned) {
             held = load<4>(from);
         } else {
@@ -37,7 +39,8 @@ struct TileLoader {
     }
 
     __device__ void put(float* tile, int stride) const {
-        for (int j = 0; j < 4; j++) tile[along() * stride + across() + j * (operand.depth_is_contiguous ? stride : 1)] = held[j];
+        float* to = tile + along() * stride + across();
+        for (int j = 0; j < 4; j++) to[j * (operand.by_depth ? stride : 1)] = held[j];
     }
 };
 
@@ -68,7 +71,8 @@ __device__ void multiply_tile(float* out, Operand a, Operand b, const float* bia
         }
 #pragma unroll
         for (int k = 0; k < STEP; k++) {
-            auto left = load<PATCH>(tile_a + k * STRIDE + patch_row), right = load<PATCH>(tile_b + k * STRIDE + patch_column);
+            auto left = load<PATCH>(tile_a + k * STRIDE + patch_row);
+            auto right = load<PATCH>(tile_b + k * STRIDE + patch_column);
             for (int i = 0; i < PATCH; i++) sums[i] = sums[i] + left[i] * right;
         }
         __syncthreads();

@@ -219,7 +219,8 @@ extern "C" __global__ void list_runs(Run* runs, int* long_runs, Totals* totals, 
         if (starts) {
             int run = listed + scan.before, row = sorted[i].row;
             runs[run] = {row, int(i)};
-            if (i + short_row < size && sorted[i + short_row].row == row) long_runs[atomicAdd(&totals->long_rows, 1)] = run;
+            bool is_long = i + short_row < size && sorted[i + short_row].row == row;
+            if (is_long) long_runs[atomicAdd(&totals->long_rows, 1)] = run;
         }
         listed += scan.total;
     }

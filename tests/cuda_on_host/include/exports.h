@@ -20,6 +20,7 @@ const char* signature() { return __PRETTY_FUNCTION__; }
 
 }  // namespace host
 
-#define EXPORT_KERNEL(name)                                                                             \
-    extern "C" [[gnu::visibility("default")]] void run_##name(void** values) { host::call(name, values); } \
-    extern "C" [[gnu::visibility("default")]] const char* signature_##name() { return host::signature<decltype(name)>(); }
+#define EXPORTED extern "C" [[gnu::visibility("default")]]
+#define EXPORT_KERNEL(name)                                               \
+    EXPORTED void run_##name(void** values) { host::call(name, values); } \
+    EXPORTED const char* signature_##name() { return host::signature<decltype(name)>(); }
