@@ -1,5 +1,6 @@
 """One recorded run of a step: its launches, and all that must still hold for them to be run again."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -44,11 +45,13 @@ class Recording:
         self.outputs = map_tensors(self._without_loans, outputs)
         self._gradients = [(leaf, self._without_loans(leaf._grad)) for leaf in self._leaves]
         self._set_gradients()
+        self._assumed = [[assumption[field] for assumption in self._assumptions.values()] for field in range(3)]
         self._graph = pool.device.capture(self._launches)
 
     def holds(self) -> bool:
         """Whether the step's Python would make the same launches now."""
-        return all(getattr(owner, name) is value for owner, name, value in self._assumptions.values())
+        owners, names, values = self._assumed
+        return all(map(operator.is_, map(getattr, owners, names), values))
 
     def run(self, times: int) -> None:
         self._graph(times)

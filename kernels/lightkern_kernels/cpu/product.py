@@ -3,12 +3,13 @@
 import numpy as np
 
 from lightkern_kernels.cpu.launching import Part, in_python, kernel, launcher, share
-from lightkern_kernels.cpu.simd import item
+from lightkern_kernels.cpu.simd import LANES, item, load_first, splat, total
 from lightkern_kernels.cpu.strips import STRIP, add_multiple, load_strip, store_strip, zero_strip
 from lightkern_kernels.interface import Array
 from lightkern_kernels.reference import product as reference
 
 BLAS_FROM = 1 << 24  # multiplications
+FEW_COLUMNS = 4  # so few would leave most of a strip empty
 TILE_ROWS = 4  # four strips of the output stay in 16 registers
 
 
@@ -24,7 +25,7 @@ def _transpose(part: Part, out: Array, x: Array) -> None:
             line[column] = item(x, column * len(out) + row)
 
 
-@kernel(work=lambda out, a, b, *_: out.size * len(b) // 16)
+@kernel(work=lambda out, a, b, *_: out.size * len(b) // 8)
 def _multiply(part: Part, out: Array, a: Array, b: Array, bias: Array | None, transpose_a: bool) -> None:
     rows, columns = out.shape
     depth = len(b)
@@ -49,12 +50,26 @@ def _multiply(part: Part, out: Array, a: Array, b: Array, bias: Array | None, tr
             store_strip(out, row3 * columns + column, count, sums3)
 
 
+@kernel(work=lambda out, a, b, bias: a.size * len(b) // 4)
+def _dot_rows(part: Part, out: Array, a: Array, b: Array, bias: Array | None) -> None:
+    depth = a.shape[1]
+    for row in range(*share(part, len(out))):
+        for column in range(len(b)):
+            sums = splat(0.0)
+            for k in range(0, depth, LANES):
+                sums += load_first(a, row * depth + k, depth - k) * load_first(b, column * depth + k, depth - k)
+            out[row, column] = total(sums) if bias is None else total(sums) + bias[column]
+
+
 @launcher
 def matmul(
     out: Array, workspace: Array, a: Array, b: Array, bias: Array | None, transpose_a: bool, transpose_b: bool
 ) -> None:
     if len(out) * b.size >= BLAS_FROM:
         in_python(reference.matmul, out, workspace, a, b, bias, transpose_a, transpose_b)
+        return
+    if transpose_b and not transpose_a and len(b) <= FEW_COLUMNS:
+        _dot_rows(out, a, b, bias)
         return
     if transpose_b:
         transposed = workspace.view(np.float32).reshape(b.shape[::-1])
