@@ -16,6 +16,7 @@ from lightkern_kernels.cuda.launching import FOLDER, Source
 from tests.cuda_on_host import require
 
 CACHE = Path(__file__).parents[2] / "build" / "nvrtc"
+CUPY_OPTIONS = "--std=c++17", "-ftz=true", "--device-as-default-execution-space"
 ARCHITECTURES = [75, 90, 120, *(pytest.param(number, marks=pytest.mark.slow) for number in (80, 86, 89, 100))]
 
 
@@ -30,15 +31,17 @@ def find_sources():
 SOURCES = find_sources()
 
 
+@pytest.fixture(autouse=True)
+def needs_nvrtc():
+    require(importlib.util.find_spec("cupy"), 'CuPy and NVRTC: pip install ".[cuda-on-host]"')
+
+
 def compile_report(code, options, architecture):
     """What ptxas says of each kernel, and then the PTX. It is kept on disk until the source or the compiler changes."""
-    require(importlib.util.find_spec("cupy"), 'CuPy and NVRTC: pip install ".[cuda-on-host]"')
-    from cupy._core.core import assemble_cupy_compiler_options
     from cupy.cuda import nvrtc
 
     require(architecture in nvrtc.getSupportedArchs(), f"an NVRTC that knows sm_{architecture}")
-    options = [*assemble_cupy_compiler_options(options), "-ftz=true", "--device-as-default-execution-space"]
-    options += [f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    options = [*options, *CUPY_OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     if nvrtc.getVersion() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache would skip ptxas, and so its report
     path = CACHE / hashlib.sha256(repr((code, options, nvrtc.getVersion())).encode()).hexdigest()[:24]
@@ -84,6 +87,11 @@ def test_loads_are_16_bytes_wide_and_nothing_is_float64(file):
     report = compile_report(SOURCES[file].code, SOURCES[file].options(), 90)
     assert re.search(r"ld\.global\S*\.v4\.[fbu]32", report)
     assert ".f64" not in report
+
+
+def test_headers_for_tensor_cores_are_found():
+    source = Source(Path(__file__).with_name("tensor_cores.cu"))
+    assert "wmma.mma.sync" in compile_report(source.code, source.options(), 90)
 
 
 def test_every_file_has_a_launcher():

@@ -15,6 +15,7 @@ import pytest
 
 from lightkern.cuda_device import CudaDevice
 from lightkern.device import _devices
+from lightkern_kernels.cuda.launching import header_folders
 
 NAME = "cuda-on-host"
 
@@ -28,9 +29,7 @@ def require(found, what):
 def require_tools():
     require(sys.platform == "linux" and shutil.which("g++") and shutil.which("nm"), "Linux, g++ and nm")
     require(importlib.util.find_spec("cupy"), 'CuPy: pip install ".[cuda-on-host]"')
-    from tests.cuda_on_host.building import cuda_headers
-
-    require(cuda_headers(), 'the CUDA headers: pip install ".[cuda-on-host]"')
+    require(header_folders(), 'the CUDA headers: pip install ".[cuda-on-host]"')
 
 
 def new_driver(**options):

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from lightkern_kernels.cuda.launching import header_folders
+
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / "build" / "cuda_on_host"
 
@@ -16,12 +18,6 @@ SANITIZING = hasattr(ctypes.CDLL(None), "__asan_init")
 # AddressSanitizer does not know the fibers' stacks. UBSan still checks the indices of local arrays.
 SANITIZER_FLAGS = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0")
 KERNEL_FLAGS = ("-O1", "-fno-strict-aliasing", "-fvisibility=hidden", "-fno-gnu-unique", "-Werror=return-type")
-
-
-def cuda_headers():
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    return find_nvidia_header_directory("cudart")
 
 
 @functools.cache
@@ -64,7 +60,8 @@ class Module:
         )
         exports = "".join(f"EXPORT_KERNEL({name})\n" for name in self.names)
         source = f'#include "builtins.h"\n#include "exports.h"\n{code}\n{exports}'
-        flags = (*KERNEL_FLAGS, *(SANITIZER_FLAGS if SANITIZING else ()), f"-isystem{cuda_headers()}", *options)
+        includes = [f"-isystem{folder}" for folder in header_folders()]
+        flags = (*KERNEL_FLAGS, *(SANITIZER_FLAGS if SANITIZING else ()), *includes, *options)
         path = _build(source, flags)
         scheduler()
         self.library = ctypes.CDLL(path)

@@ -54,7 +54,9 @@ class Source:
         for name, value in macros.items():
             if value not in self.variants.get(name, ()):
                 raise ValueError(f"{self.path.name} has no variant {name}={value}")
-        return tuple(f"-D{name}={macros.get(name, values[0])}" for name, values in self.variants.items())
+        defines = [f"-D{name}={macros.get(name, values[0])}" for name, values in self.variants.items()]
+        folders = header_folders() if re.search(r"^#include <", self.code, re.MULTILINE) else []
+        return (*defines, *(f"-I{folder}" for folder in folders))
 
     def launch(
         self,
@@ -87,6 +89,18 @@ class Source:
             raise ValueError(f"{self.path.name} has no kernel {name}")
         parameters = re.sub(r"//.*|\bconst\b", "", declaration[1]).split(",")
         return [None if "*" in text else _SCALAR_TYPES[" ".join(text.split()[:-1])] for text in parameters]
+
+
+@functools.cache
+def header_folders() -> list[str]:
+    """Where NVIDIA's headers are. CUDA 12 spreads those that mma.h needs over three wheels, and CuPy finds one."""
+    from cuda.pathfinder import find_nvidia_header_directory as find
+
+    runtime = find("cudart")
+    if not runtime:
+        return []
+    others = [find(package) for package, part in [("nvcc", "crt"), ("cccl", "nv")] if not Path(runtime, part).is_dir()]
+    return [runtime, *filter(None, others)]
 
 
 def _expand(path: Path, seen: set[Path]) -> Iterator[str]:
