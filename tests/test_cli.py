@@ -98,7 +98,9 @@ def test_resuming_gives_the_same_model(run, data, tmp_path, monkeypatch):
     run("train", data, "--out", tmp_path / "whole")
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "save", save_and_interrupt)
-        assert "--resume" in run("train", data, "--out", tmp_path / "resumed", status=130).err
+        assert (
+            "--resume" in run("train", data, "--out", tmp_path / "resumed", "--checkpoint-seconds", 0, status=130).err
+        )
     assert "differ" in run("train", data, "--out", tmp_path / "resumed", "--resume", "--seed", 1, status=1).err
     run("train", data, "--out", tmp_path / "resumed", "--resume")
     assert sorted(os.listdir(tmp_path / "resumed")) == sorted(os.listdir(tmp_path / "whole"))  # they hold checksums

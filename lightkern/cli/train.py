@@ -23,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="the folder to save in; its other files are left alone")
     add("--validation", metavar="FILE", help="labelled texts for early stopping, in place of held-out rows")
     add("--resume", action="store_true", help="go on with interrupted training, given the same file and settings")
+    seconds = number(float, "a number from 0 up", lambda value: value >= 0)
+    add("--checkpoint-seconds", type=seconds, default=10, metavar="S", help="the least time between checkpoints")
     add("--plot", metavar="PICTURE", help="draw the learning curve, as .png, .svg or .pdf")
     add_running_flags(parser)
 
@@ -63,7 +65,14 @@ def run(arguments: argparse.Namespace) -> int:
     classifier = lightkern.TextClassifier(**settings)
     started = time.perf_counter()
     try:
-        classifier.fit(texts, labels, validation_data=validation, checkpoint=arguments.out, resume=arguments.resume)
+        classifier.fit(
+            texts,
+            labels,
+            validation_data=validation,
+            checkpoint=arguments.out,
+            checkpoint_seconds=arguments.checkpoint_seconds,
+            resume=arguments.resume,
+        )
     except KeyboardInterrupt:
         if checkpoint.exists(arguments.out, "training"):
             say("Interrupted; add --resume to the same command to go on", sys.stderr)
