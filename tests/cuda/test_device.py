@@ -165,6 +165,7 @@ def test_stand_in_has_nothing_that_cupy_lacks(driver):
 def machine(monkeypatch):
     """A process that has opened no card yet, and whose `import cupy` gives a stand-in with one."""
     driver = new_driver()
+    driver.library("cupy").cuda.nvrtc.getVersion()  # loading NVRTC imports the real CuPy, so it comes first
     monkeypatch.setattr(cuda_device, "_opened", {})
     monkeypatch.setitem(sys.modules, "cupy", driver.library("cupy"))
     return driver
