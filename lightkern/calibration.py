@@ -1,11 +1,17 @@
 """From logits to probabilities that mean what they say, and to a threshold for each of several labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lightkern.models.base import Task
+from lightkern_kernels.interface import Bags
+
 NEWTON_STEPS = 25
-FEWEST_POSITIVES = 5  # to choose a label's threshold by; a rarer label gets the median of the others'
+THRESHOLD_OF_F1 = 0.4  # under a half, because a threshold that is too high costs more than one as far too low
+LOWEST_THRESHOLD = 0.05  # or a label that cannot be learnt would get its best F1 by being given to every text
+FEWEST_POSITIVES = 5  # to choose a label's threshold by; a rarer label keeps its guess
+GUESS_TEXTS = 60  # a guessed temperature counts as much as one fitted to this many texts
 
 
 @dataclass(frozen=True)
@@ -17,18 +23,29 @@ class Calibration:
     thresholds: np.ndarray | None
 
     @classmethod
-    def default(cls, classes: int, multi_label: bool, temperature: float = 1.0) -> "Calibration":
+    def default(cls, classes: int, multi_label: bool) -> "Calibration":
         ones = np.ones(classes, np.float32)
-        return cls(ones, 0 * ones, ones / 2) if multi_label else cls(ones / temperature, 0 * ones, None)
+        return cls(ones, 0 * ones, ones / 2 if multi_label else None)
 
     @classmethod
-    def fit(cls, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, multi_label: bool) -> "Calibration":
-        """From logits on texts that the model has not seen, and their [texts, classes] targets."""
+    def guess(cls, task: Task, temperature: float) -> "Calibration":
+        """Without validation. A rare label's probability seldom reaches a half, so its threshold is lower."""
+        plain = cls.default(task.outputs, task.multi_label)
+        if not task.multi_label:
+            return replace(plain, scale=plain.scale / np.float32(temperature))
+        assert isinstance(task.targets, Bags)
+        shares = np.bincount(task.targets.ids, task.targets.weights, task.outputs) / len(task.weights)
+        return replace(plain, thresholds=(0.8 * np.sqrt(shares)).clip(0.1, 0.5).astype(np.float32))
+
+    def refined(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> "Calibration":
+        """A guess, corrected by logits on texts that the model has not seen and their [texts, classes] targets."""
         weights = weights / weights.mean()
-        if not multi_label:
-            return cls.default(logits.shape[1], False, _temperature(logits, targets, weights))
+        if self.thresholds is None:
+            trust = len(logits) / (len(logits) + GUESS_TEXTS)
+            return replace(self, scale=self.scale ** (1 - trust) / _temperature(logits, targets, weights) ** trust)
         scale, bias = _platt(logits, targets, weights[:, None])
-        return cls(scale, bias, _thresholds(sigmoid(logits * scale + bias), targets, weights))
+        thresholds = _thresholds(sigmoid(logits * scale + bias), targets, weights)
+        return Calibration(scale, bias, np.where(targets.sum(axis=0) >= FEWEST_POSITIVES, thresholds, self.thresholds))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         scaled = np.multiply(logits, self.scale, dtype=np.float64)
@@ -96,10 +113,15 @@ def _platt(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tupl
 def _thresholds(probabilities: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """On calibrated probabilities, the threshold that maximises F1 is half of that F1 (Lipton et al., 2014).
 
-    The best F1 varies far less from sample to sample than the threshold at which it happens to be reached.
+    The best F1 varies far less from sample to sample than the threshold at which it happens to be reached. It is
+    both measured and worked out from the probabilities alone, and the lower is taken: a best of many is lucky.
     """
     order = np.argsort(-probabilities, axis=0)
-    found = (weights[order] * np.take_along_axis(targets, order, axis=0)).cumsum(axis=0)
-    halves = (found / (weights[order].cumsum(axis=0) + found[-1] + 1e-9)).max(axis=0)
-    known = targets.sum(axis=0) >= FEWEST_POSITIVES
-    return np.where(known, halves, np.median(halves[known]) if known.any() else 0.5).astype(np.float32)
+    predicted = weights[order].cumsum(axis=0)
+
+    def best_f1(shares: np.ndarray) -> np.ndarray:
+        found = (weights[order] * np.take_along_axis(shares, order, axis=0)).cumsum(axis=0)
+        return (2 * found / (predicted + found[-1] + 1e-9)).max(axis=0)
+
+    f1 = np.minimum(best_f1(targets), best_f1(probabilities))
+    return np.maximum(THRESHOLD_OF_F1 * f1, LOWEST_THRESHOLD).astype(np.float32)

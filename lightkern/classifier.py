@@ -20,6 +20,7 @@ from lightkern.progress import progress
 from lightkern.random import Generator, using
 from lightkern.resuming import Checkpoints
 from lightkern.settings import Settings
+from lightkern.text.subwords import cuts_reported_once
 from lightkern.training import Epoch, train
 
 if TYPE_CHECKING:
@@ -85,12 +86,10 @@ class TextClassifier(Settings):
                 checkpoints=checkpoints,
                 on_epoch=on_epoch,
             )
-        calibration = Calibration.default(task.outputs, task.multi_label, recipe.temperature)
+        calibration = Calibration.guess(task, recipe.temperature)
         if outcome.validation_logits is not None:
             unseen = take_task(task, held_out) if validation is None else validation[1]
-            calibration = Calibration.fit(
-                outcome.validation_logits, dense_targets(unseen), unseen.weights, task.multi_label
-            )
+            calibration = calibration.refined(outcome.validation_logits, dense_targets(unseen), unseen.weights)
         self._fitted = Fitted(self._kind(), model, get_device(self.device), classes, calibration, outcome.history)
         return self
 
@@ -120,10 +119,19 @@ class TextClassifier(Settings):
             epochs = train(model, examples, recipe, seed=seed).history
         history = history + [entry | {"epoch": len(history) + entry["epoch"]} for entry in epochs]
         if old is None:
-            calibration = Calibration.default(task.outputs, task.multi_label, recipe.temperature)
+            calibration = Calibration.guess(task, recipe.temperature)
             self._fitted = Fitted(self._kind(), model, get_device(self.device), classes, calibration, history)
         else:
             self._fitted = dataclasses.replace(old, model=model, history=history)
+        return self
+
+    def adopt(
+        self, model: TextModel, classes: Any, history: list[Epoch] | None = None, multi_label: bool = False
+    ) -> Self:
+        """Predict with, and save, a model of this classifier's kind that was trained elsewhere, uncalibrated."""
+        device, calibration = get_device(self.device), Calibration.default(len(classes), multi_label)
+        model, classes = model.to(device).eval(), np.array(classes, object)
+        self._fitted = Fitted(self._kind(), model, device, classes, calibration, history or [])
         return self
 
     def _kind(self) -> str:
@@ -275,7 +283,7 @@ class TextClassifier(Settings):
         if len(texts) <= size:
             yield texts
             return
-        with progress("predicting", len(texts), "texts") as advance:
+        with cuts_reported_once(), progress("predicting", len(texts), "texts") as advance:
             for start in range(0, len(texts), size):
                 yield (chunk := texts[start : start + size])
                 advance(len(chunk))
@@ -291,7 +299,8 @@ class TextClassifier(Settings):
         fitted = self._learnt()
         if not hasattr(fitted.model, "export_pretrained"):
             raise TypeError("only a transformer can be exported; use save for this model")
-        fitted.model.export_pretrained(folder, fitted.classes, fitted.multi_label)
+        calibration = fitted.calibration
+        fitted.model.export_pretrained(folder, fitted.classes, fitted.multi_label, calibration.scale, calibration.bias)
 
     def _export(self) -> Exported:
         config, arrays = self._learnt().export()
@@ -321,10 +330,7 @@ def load(folder: Folder, device: str | Device | None = "auto") -> TextClassifier
         from lightkern.models.encoder import load_published
 
         model, classes, multi_label = load_published(os.fspath(folder), target)
-        classifier = TextClassifier(os.fspath(folder), device=device)
-        calibration = Calibration.default(len(classes), multi_label)
-        classifier._fitted = Fitted("encoder", model.eval(), target, np.array(classes, object), calibration, [])
-        return classifier
+        return TextClassifier(os.fspath(folder), device=device).adopt(model, classes, multi_label=multi_label)
 
     config, arrays = files.load(path)
     try:

@@ -17,6 +17,7 @@ from lightkern.stepping import Stepper
 
 Epoch = dict[str, Any]  # epoch and loss; with validation also validation_loss and validation_accuracy
 PROBE_ROWS = 500
+SPEEDUP = 0.5  # the rate is multiplied by this, over the share of a guess's errors that remain
 
 
 @dataclass
@@ -102,18 +103,27 @@ class _Training:
 
     def _learn_held_out(self, rows: np.ndarray, held_out: np.ndarray, epochs: int) -> None:
         """More epochs on every row. The held-out ones come twice, to make up for the epochs that they missed."""
-        outcome, multi_label = self.outcome, self.examples.task.multi_label
-        probe = take_bags(self.examples.features, self._rng(0).permutation(rows)[: PROBE_ROWS * (1 + 3 * multi_label)])
+        outcome = self.outcome
+        probe = take_bags(self.examples.features, self._rng(0).permutation(rows)[:PROBE_ROWS])
         if outcome.probe_logits is None:
             outcome.probe_logits = self.model.feature_logits(probe)
         validated = sum("validation_loss" in entry for entry in outcome.history)
         with self._stepper(np.concatenate([rows, held_out, held_out]), epochs) as stepper:
+            stepper.optimizer.lr = self.recipe.learning_rate * self._speedup()
             while len(outcome.history) < validated + epochs:
                 self._end_epoch(self._run_epoch(stepper), stepper)
         assert outcome.validation_logits is not None
-        outcome.validation_logits = _grown_like(
-            outcome.validation_logits, outcome.probe_logits, self.model.feature_logits(probe), multi_label
-        )
+        if not self.examples.task.multi_label:  # there the logits near a threshold hardly move
+            outcome.validation_logits *= _growth(outcome.probe_logits, self.model.feature_logits(probe))
+
+    def _speedup(self) -> float:
+        """Big steps learn noisy labels by heart, and small ones leave clean labels half learnt."""
+        task = self.examples.task
+        if not isinstance(task.targets, np.ndarray):  # with several labels a text, or soft ones, errors say little
+            return 1.0
+        errors = 1 - self.outcome.history[self.outcome.best_epoch - 1]["validation_accuracy"]
+        errors_of_a_guess = 1 - np.bincount(task.targets, task.weights).max() / task.weights.sum()
+        return float(np.clip(SPEEDUP * errors_of_a_guess / max(errors, 1e-6), 1, self.recipe.most_speedup))
 
     @contextlib.contextmanager
     def _stepper(self, rows: np.ndarray, epochs: int) -> Iterator[Stepper]:
@@ -174,11 +184,7 @@ class _Training:
         self.resumed = groups
 
 
-def _grown_like(logits: np.ndarray, before: np.ndarray, after: np.ndarray, multi_label: bool) -> np.ndarray:
-    """Further training spreads logits out, by as much on unseen texts as on seen ones. So the change from
-    `before` to `after` on some training rows tells what `logits` would be now, had their rows stayed unseen."""
-    if multi_label:
-        return (logits - before.mean(axis=0)) * (after.std(axis=0) + 1e-6) / (before.std(axis=0) + 1e-6) + after.mean(
-            axis=0
-        )
-    return logits * np.sqrt((after.var(axis=1).mean() + 1e-12) / (before.var(axis=1).mean() + 1e-12))
+def _growth(before: np.ndarray, after: np.ndarray) -> float:
+    """Further training spreads logits out, by as much on unseen texts as on seen ones. So the change on some
+    training rows tells what the held-out rows' logits would be now, had they stayed unseen."""
+    return math.sqrt((after.var(axis=1).mean() + 1e-12) / (before.var(axis=1).mean() + 1e-12))

@@ -24,6 +24,7 @@ DIRECT_CLASSES, DIRECT_LABELS = 8, 64
 WIDTHS = {16: 16, 32: 32, 256: 64, math.inf: 128}  # of a row, for up to so many classes
 MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
 HEAD_RATE = 1 / 400  # Adam's step for the head, as a share of the table's learning rate
+FEW_TEXTS = 1500  # with fewer, an epoch has too few steps
 SKETCH_WIDTH = 256  # of the part of `encode` that comes from the words alone
 
 
@@ -81,18 +82,22 @@ class BagModel(TextModel):
         return expand(self.vocabulary, terms, self.scales, self.squares)
 
     def recipe(self, features: Bags, task: Task) -> Recipe:
+        """The rates start low, which suits noisy labels; the loop raises them if validation finds few errors."""
         texts = len(task.weights)
-        epochs, rate, dropout = 6, 0.7 if self.vocabulary.has_pieces or task.multi_label else 1.2, 0.35
-        if self.head is not None:
-            epochs, rate, dropout = 8, 1.2, 0.5
+        few = texts < FEW_TEXTS
+        if self.head is None:
+            epochs, rate, dropout = 6, 0.6 if self.vocabulary.has_pieces else 1.0, 0.25
+        else:
+            epochs, rate, dropout = 8, 1.2 if few or task.multi_label else 0.45, 0.5
         return Recipe(
-            epochs=epochs if texts >= 1500 else 2 * epochs,
-            batch_size=int(np.clip(texts // 32, 1, 64)),
+            epochs=2 * epochs if few else epochs,
+            batch_size=int(np.clip(texts // 32, 1, 64 if task.outputs <= 256 else 256)),
             learning_rate=rate,
-            feature_dropout=dropout,
+            feature_dropout=0.1 if task.multi_label else dropout,  # rare labels need the few texts they have
             margin=2.0,
             temperature=0.65,
             learns_held_out=True,
+            most_speedup=1.0 if few else 3.0,
         )
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:

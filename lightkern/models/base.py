@@ -36,6 +36,7 @@ class Recipe:
     accumulation: int = 1  # batches whose gradients are added up for one step
     temperature: float = 1.0  # divides the logits if there is no validation to calibrate on
     learns_held_out: bool = False  # whether to finish by training on the held-out rows too
+    most_speedup: float = 1.0  # the most that the rate is then multiplied by, where validation finds few errors
 
 
 class TextModel(Module, ABC):

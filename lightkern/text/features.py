@@ -48,7 +48,7 @@ def learn_scales(vocabulary: Vocabulary, terms: Bags, members: Bags) -> np.ndarr
     evenness = np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0) if classes else totals
     classes_seen = np.zeros(len(vocabulary), np.int32)
     _count_by_class(counts, most, least, classes_seen, evenness.astype(f32), members, terms, vocabulary.pieces)
-    least[classes_seen < max(classes, 1)] = 0
+    least[classes_seen < max(classes, 2)] = 0  # a batch may hold only one class
     unseen = counts == 0
     unseen[UNKNOWN] = True
     counts[unseen], most[unseen], least[unseen] = 1, 1, 0  # as if seen once
