@@ -1,5 +1,6 @@
 """The host runner must catch the faults that it is there for."""
 
+import ctypes
 import subprocess
 from pathlib import Path
 
@@ -138,6 +139,16 @@ def test_copies_happen_as_late_as_cuda_allows(host, driver):
     x = host.upload(np.float32([1]))
     driver.pinned[0][:4] = 0  # as if the staging buffer had been reused too soon
     assert host.download(x) == 0
+
+
+def test_dropped_buffer_outlives_the_copy_into_it(host, driver, monkeypatch):
+    alive, move = [], ctypes.memmove
+    x = host.allocate((1,))
+    monkeypatch.setattr(ctypes, "memmove", lambda *arguments: (alive.append(len(driver.allocations)), move(*arguments)))
+    host.write(x, np.float32([1]))
+    del x
+    host.synchronize()
+    assert (alive, len(driver.allocations)) == ([1], 0)
 
 
 def test_tensor_cores(gpu):

@@ -160,7 +160,11 @@ class _Stream:
     def drain(self):
         with self.lock:
             while self.pending:
-                self.pending.popleft()[0]()
+                self.advance()
+
+    def advance(self):
+        work, _kept_alive = self.pending.popleft()
+        work()
 
     def synchronize(self):
         self.refuse_if_capturing("waiting for the stream")
@@ -205,7 +209,7 @@ class _Event:
         if self.stream:
             with self.stream.lock:
                 while not self.reached.is_set():
-                    self.stream.pending.popleft()[0]()
+                    self.stream.advance()
 
 
 class _Cupy:
