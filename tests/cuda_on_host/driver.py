@@ -35,6 +35,7 @@ class Driver:
         self.calls = collections.Counter()  # what the host has asked for, by name
         self.streams = weakref.WeakValueDictionary()
         self.allocations = weakref.WeakSet()
+        self._allocating = threading.Lock()
         self.pinned = []
         self.libraries = {"cupy": _Cupy(self)}
 
@@ -64,11 +65,12 @@ class Driver:
     def alloc(self, size):
         if self.get_current_stream().captured is not None:
             raise CaptureError("a graph does not own pool memory that is allocated during its capture")
-        used = sum(allocation.size for allocation in list(self.allocations)) if self.memory_bytes < 1 << 40 else 0
+        used = sum(allocation.size for allocation in self._allocated()) if self.memory_bytes < 1 << 40 else 0
         if used + size > self.memory_bytes:
             raise cupy.cuda.memory.OutOfMemoryError(size, used)
         allocation = Allocation(size, guarded=not SANITIZING)
-        self.allocations.add(allocation)
+        with self._allocating:
+            self.allocations.add(allocation)
         memory = cupy.cuda.UnownedMemory(allocation.address if size else 0, size, allocation, self.current.card)
         return cupy.cuda.MemoryPointer(memory, 0)
 
@@ -92,8 +94,12 @@ class Driver:
     def memset_async(self, address, value, size, stream_pointer):
         self.enqueue(stream_pointer, functools.partial(ctypes.memset, address, value, size), "memset")
 
+    def _allocated(self):
+        with self._allocating:
+            return list(self.allocations)
+
     def _holder(self, address):
-        return next((each for each in list(self.allocations) if 0 <= address - each.address < each.size), None)
+        return next((each for each in self._allocated() if 0 <= address - each.address < each.size), None)
 
     def _is_pinned(self, address, size):
         return any(0 <= address - array.ctypes.data <= len(array) - size for array in self.pinned)
