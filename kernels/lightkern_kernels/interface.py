@@ -35,7 +35,7 @@ class Bags(NamedTuple):
 
 class BagGradient(NamedTuple):
     """A table's gradient, unexpanded: position `p` of bag `b` adds `weights[p] * scales[b] * upstream[b]` to
-    row `ids[p]`. A position is spare if `weights[p] * scales[b]` is 0."""
+    row `ids[p]`. A position is spare if either factor is 0."""
 
     bags: Bags
     scales: Array  # [bags]

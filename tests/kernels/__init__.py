@@ -43,10 +43,15 @@ def assert_matches_reference(device, name, *arguments, rtol=2e-5, atol=2e-6):
     """Every array but the scratch must match afterwards, so a kernel that changes its inputs fails too."""
     got, expected = run_kernel(device, name, *arguments), run_reference(name, *arguments)
     for argument, mine, theirs in zip(arguments, got, expected, strict=True):
-        left, right = [], []
+        given, left, right = [], [], []
+        map_arrays(given.append, argument)
         map_arrays(left.append, mine)
         map_arrays(right.append, theirs)
-        for actual, wanted in zip(left, right, strict=True) if not isinstance(argument, Workspace) else ():
+        for before, actual, wanted in (
+            zip(given, left, right, strict=True) if not isinstance(argument, Workspace) else ()
+        ):
+            if np.array_equal(wanted, before, equal_nan=True) and np.array_equal(actual, before, equal_nan=True):
+                continue  # an input, which may hold NaN where it is spare
             tolerances = {"rtol": rtol, "atol": atol} if actual.dtype.kind == "f" else {"rtol": 0}
             np.testing.assert_allclose(actual, wanted, equal_nan=False, **tolerances)
 

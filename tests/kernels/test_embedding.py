@@ -25,7 +25,12 @@ def make_bags(lengths, weighted):
 def make_gradient(lengths, weighted, width):
     scales = normal(len(lengths))
     scales[1:2] = 0
-    return BagGradient(make_bags(lengths, weighted), scales, normal(len(lengths), width))
+    bags = make_bags(lengths, weighted)
+    if len(lengths) > 1:  # a bag of scale 0 may hold anything
+        bags.ids[bags.offsets[1] : bags.offsets[2]] = 2**30
+        if weighted:
+            bags.weights[bags.offsets[1] : bags.offsets[2]] = np.nan
+    return BagGradient(bags, scales, normal(len(lengths), width))
 
 
 def workspace_for(grad):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from lightkern_kernels.cpu.compiling import helper
-from lightkern_kernels.cpu.launching import Part, kernel, share
+from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
 from lightkern_kernels.cpu.simd import LANES, Vector, load_first, splat, store_first, where
 from lightkern_kernels.interface import Array, Operation
 
@@ -28,7 +28,7 @@ def _operand(x: Array, index: int, count: int) -> Vector:
 
 
 @kernel()
-def arithmetic(part: Part, out: Array, a: Array, b: Array, operation: Operation) -> None:
+def _arithmetic(part: Part, out: Array, a: Array, b: Array, operation: int) -> None:
     start, stop = share(part, len(out), LANES)
     for i in range(start, stop, LANES):
         left, right = _operand(a, i, stop - i), _operand(b, i, stop - i)
@@ -41,6 +41,11 @@ def arithmetic(part: Part, out: Array, a: Array, b: Array, operation: Operation)
         else:
             result = left / right
         store_first(out, i, stop - i, result)
+
+
+@launcher
+def arithmetic(out: Array, a: Array, b: Array, operation: Operation) -> None:
+    _arithmetic(out, a, b, int(operation))  # Numba is very slow to find an enum's type
 
 
 @kernel()

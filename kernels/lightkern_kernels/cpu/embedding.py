@@ -20,6 +20,7 @@ from lightkern_kernels.cpu.strips import STRIP, add_multiple, load_strip, store_
 from lightkern_kernels.interface import Array, BagGradient, Bags, RowSums
 
 AHEAD = 10  # how many positions early a row is prefetched
+NARROW = 8
 CACHED_SIZE = 1 << 20  # a table with fewer elements stays in cache, where prefetching only adds instructions
 
 
@@ -142,6 +143,24 @@ def _add_row(out: Array, row: int, factor: float, source: Array, source_row: int
         store_first(out, index + column, count, load_first(out, index + column, count * keep) + lanes)
 
 
+@helper
+def _gradient_span(grad: BagGradient, bag: int) -> tuple[int, int]:
+    return _live_span(grad.bags.offsets, grad.bags.weights, bag) if grad.scales[bag] != 0 else (0, 0)
+
+
+@helper
+def _add_to_narrow_rows(table: Array, grad: BagGradient, bag: int, span: tuple[int, int], step: np.float32) -> None:
+    """One float at a time: a masked store holds up later loads from all 64 bytes under it. Needs a single part."""
+    width, upstream = table.shape[1], grad.upstream[bag]
+    for position in range(*span):
+        weight, row = weight_at(grad.bags.weights, position), np.uint64(item(grad.bags.ids, position))
+        if weight != 0:
+            for column in range(NARROW):  # unrolled, into branches that always go the same way
+                if column == width:
+                    break
+                table[row, column] += step * weight * upstream[column]
+
+
 def _scatter_work(grad: BagGradient, table_size: int) -> int:
     """Every thread reads every id, so threads pay only if they wait for memory. Narrow rows share cache lines."""
     width = grad.upstream.shape[1]
@@ -154,7 +173,10 @@ def scatter_add(
 ) -> None:
     bags, step = grad.bags, weight_at(rate, 0) * np.float32(scale)
     for bag in range(len(grad.scales)):
-        bag_scale, span = grad.scales[bag], _live_span(bags.offsets, bags.weights, bag)
+        bag_scale, span = grad.scales[bag], _gradient_span(grad, bag)
+        if table.shape[1] <= NARROW:
+            _add_to_narrow_rows(table, grad, bag, span, step * bag_scale)
+            continue
         for position in range(*span):
             if table.size >= CACHED_SIZE:
                 coming = _coming_id(bags, bag, position, span[1], AHEAD)
@@ -176,7 +198,7 @@ def slot_of(sums: RowSums, count: int, row: int) -> int:
 def _number_rows(part: Part, out: RowSums, grad: BagGradient) -> None:
     bags, count, last = grad.bags, 0, len(out.rows) - 1
     for bag in range(len(grad.scales)):
-        span = _live_span(bags.offsets, bags.weights, bag)
+        span = _gradient_span(grad, bag)
         for position in range(*span):
             prefetch(out.slots, _coming_id(bags, bag, position, span[1], AHEAD))
             if weight_at(bags.weights, position) * grad.scales[bag] != 0:
@@ -196,7 +218,7 @@ def _sum_rows(part: Part, out: RowSums, grad: BagGradient) -> None:
     first, stop = share(part, out.count[0])
     fresh = first  # slots were numbered in this same order, so the next one to be seen for the first time is known
     for bag in range(len(grad.scales)):
-        for position in range(*_live_span(bags.offsets, bags.weights, bag)):
+        for position in range(*_gradient_span(grad, bag)):
             weight = weight_at(bags.weights, position) * grad.scales[bag]
             if weight != 0:
                 slot = item(out.slots, item(bags.ids, position))

@@ -25,7 +25,7 @@ def _transpose(part: Part, out: Array, x: Array) -> None:
             line[column] = item(x, column * len(out) + row)
 
 
-@kernel(work=lambda out, a, b, *_: out.size * len(b) // 8)
+@kernel(work=lambda out, a, b, *_: out.size * len(b) // 16)
 def _multiply(part: Part, out: Array, a: Array, b: Array, bias: Array | None, transpose_a: bool) -> None:
     rows, columns = out.shape
     depth = len(b)

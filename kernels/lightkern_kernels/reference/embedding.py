@@ -8,7 +8,7 @@ def _live_positions(bags: Bags, scales: Array) -> tuple[Array, Array, Array]:
     span = slice(bags.offsets[0], bags.offsets[-1])
     owners = np.repeat(np.arange(len(scales)), np.diff(bags.offsets))
     weights = scales[owners] if bags.weights is None else scales[owners] * bags.weights[span]
-    live = weights != 0
+    live = (weights != 0) & (scales[owners] != 0)
     return bags.ids[span][live], owners[live], weights[live]
 
 
