@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lightkern.classifier import load as load
     from lightkern.device import DeviceError as DeviceError
     from lightkern.device import get_device as get_device
+    from lightkern.models.pretrained.reading import load_encoder as load_encoder
     from lightkern.random import manual_seed as manual_seed
     from lightkern.replay import record as record
     from lightkern.text.files.reader import read_labelled as read_labelled
@@ -28,6 +29,7 @@ _HOMES = {
     "TextClassifier": "lightkern.classifier",
     "get_device": "lightkern.device",
     "load": "lightkern.classifier",
+    "load_encoder": "lightkern.models.pretrained.reading",
     "manual_seed": "lightkern.random",
     "no_grad": "lightkern.autograd",
     "read_labelled": "lightkern.text.files.reader",

@@ -74,6 +74,9 @@ class Tensor:
 
     @grad.setter
     def grad(self, value: "Tensor | RowGradient | None") -> None:
+        fits = isinstance(value, Tensor | RowGradient) and (value.shape, value.device) == (self.shape, self.device)
+        if value is not None and not (fits and value.dtype.kind == "f"):  # an optimizer's kernel would overrun it
+            raise ValueError(f"grad: must be a real tensor of shape {self.shape} on {self.device}, or None")
         if active := recorder.get():
             active.note_gradient(self, cleared=value is None)
         self._grad = value
@@ -103,7 +106,8 @@ class Tensor:
 
     def check(self, test: Callable[[np.ndarray], None]) -> None:
         """Run `test` on an integer tensor's flat values, now and before each replay that is given new ones."""
-        assert self.host_values is not None
+        if self.host_values is None:  # it was worked out on the device
+            self.host_values = self.numpy().ravel()
         test(self.host_values)
         if active := recorder.get():
             active.add_check(self.host_values, test)
@@ -140,13 +144,22 @@ class Tensor:
 class Parameter(Tensor):
     """A tensor that a `Module` owns and an optimizer updates in place."""
 
+    packed: Array | None = None  # a bfloat16 copy for matrix products; whatever changes `data` calls `repack`
+
     def __init__(self, values: ArrayLike, requires_grad: bool = True, device: str | Device | None = None) -> None:
         made = tensor(values, requires_grad, device)
         super().__init__(made.data, made.device, requires_grad)
 
     def assign(self, values: np.ndarray) -> None:
         """Overwrite the values in place, so that recorded steps see them."""
+        forbid_while_recording("assign", "call it outside")
         self.device.write(self.data, values)
+        self.repack()
+
+    def repack(self) -> None:
+        assume(self, "packed")
+        if self.packed is not None:
+            self.device.launch(self.device.kernels.pack_weights, self.packed, self.data)
 
 
 def storage_dtype(dtype: np.dtype, device: Device) -> np.dtype:
@@ -243,7 +256,7 @@ def _propagate(root: Tensor) -> None:
         if node._backward is None:
             if (active := recorder.get()) and node._grad is not None and not active.made_gradient(node):
                 raise RuntimeError("backward: a replayed step cannot add to an earlier gradient; zero_grad() in it")
-            set_gradient(node, add_gradients(node.device, None if node._grad is None else gradient_of(node), grad))
+            set_gradient(node, add_gradients(node.device, gradient_of(node), grad))
             continue
         for source, share in zip(node._inputs, node._backward(dense(grad)), strict=True):
             if source.requires_grad and share is not None:

@@ -37,6 +37,7 @@ class CudaDevice(Device):
     """
 
     backend = "cuda"
+    tokens_at_once = 16384
     survives_fork = False
 
     def __init__(self, index: int, library: Importer = importlib.import_module) -> None:

@@ -51,6 +51,7 @@ class Device:
     """The `numpy` device, which runs the reference kernels, and the base of the others."""
 
     backend = "reference"
+    tokens_at_once = 2048  # in an encoder's batch for prediction: enough to be efficient, few enough to stay in cache
     survives_fork = True
 
     def __init__(self, name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightkern.autograd import Gradient, Tensor, gradient_of
+from lightkern.autograd import Gradient, Parameter, Tensor, gradient_of
 from lightkern.device import Device, assume, forbid_while_recording
 from lightkern.sparse import RowGradient
 from lightkern_kernels.interface import CLIPPED_RATE, RATE_COUNT, AdamSettings, Array, RowSums, Schedule
@@ -40,6 +40,9 @@ class Optimizer:
             members = list(options.pop("params"))
             if unknown := options.keys() - self.group_options:
                 raise ValueError(f"a parameter group can set {' and '.join(self.group_options)}, not {sorted(unknown)}")
+            if not all(isinstance(member, Tensor) and member.dtype.kind == "f" for member in members):
+                raise ValueError("an optimizer updates real tensors, such as those of model.parameters()")
+            _check_not_negative(**options)
             self.parameters += members
             self._options += [options] * len(members)
         if not self.parameters or len(set(map(id, self.parameters))) < len(self.parameters):
@@ -86,6 +89,8 @@ class Optimizer:
         device.launch(device.kernels.begin_step, rates, self._state["step"], self._state["lr"], squares, self.schedule)
         for index, grad in grads.items():
             self._update(index, grad, rates)
+            if isinstance(parameter := self.parameters[index], Parameter):
+                parameter.repack()
 
     def _prepare(self, index: int, grad: Gradient) -> Gradient | RowSums:
         return grad

@@ -212,6 +212,12 @@ class PoolingKernels(Protocol):
     def pool_backward(self, grad_x: Array, grad_out: Array, offsets: Array, mean: bool) -> None:
         """Both are real. Every live row is written."""
 
+    def tanh_forward(self, out: Array, x: Array) -> None:
+        """For the layer that follows BERT's pooling. Both are flat reals."""
+
+    def tanh_backward(self, grad_x: Array, grad_out: Array, out: Array) -> None:
+        """`grad_out * (1 - out ** 2)`."""
+
 
 class Backend(Kernels, LinearKernels, GeluKernels, NormKernels, AttentionKernels, PoolingKernels, Protocol):
     """All the kernels of a backend."""

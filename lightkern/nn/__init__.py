@@ -2,7 +2,18 @@
 
 from lightkern.autograd import Parameter
 from lightkern.nn import functional
-from lightkern.nn.layers import Dropout, Embedding, EmbeddingBag, Linear, ReLU, Sequential
+from lightkern.nn.layers import Dropout, Embedding, EmbeddingBag, Linear, ReLU, Sequential, Tanh
 from lightkern.nn.module import Module
 
-__all__ = ["Dropout", "Embedding", "EmbeddingBag", "Linear", "Module", "Parameter", "ReLU", "Sequential", "functional"]
+__all__ = [
+    "Dropout",
+    "Embedding",
+    "EmbeddingBag",
+    "Linear",
+    "Module",
+    "Parameter",
+    "ReLU",
+    "Sequential",
+    "Tanh",
+    "functional",
+]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightkern.autograd import Parameter, Tensor
-from lightkern.device import Device, assume
+from lightkern.device import Device
 from lightkern.nn import functional as F
 from lightkern.nn.module import Module
 from lightkern.random import generator
@@ -70,12 +70,16 @@ class ReLU(Module):
         return F.relu(x)
 
 
+class Tanh(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.tanh(x)
+
+
 class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
         self.p = p
 
     def forward(self, x: Tensor) -> Tensor:
-        assume(self, "p")
         return F.dropout(x, self.p, self.training)
 
 

@@ -1,13 +1,14 @@
 """The base of every layer and model."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lightkern.autograd import Parameter, storage_dtype, tensor
-from lightkern.device import Device, assume, forbid_while_recording, get_device
+from lightkern.device import Device, assume, forbid_while_recording, get_device, recorder
 
 
 class Module:
@@ -17,7 +18,9 @@ class Module:
     forward: Any
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        assume(self, "training")
+        if recorder.get():  # a replay must notice a new setting, parameter or layer
+            followed = Module | Parameter | Number | str | tuple | None
+            assume(self, "training", *(name for name, value in vars(self).items() if isinstance(value, followed)))
         return self.forward(*arguments, **keywords)
 
     def members(self) -> Iterator[tuple[str, Any]]:
@@ -83,7 +86,7 @@ class Module:
         for parameter in self.parameters():
             if parameter.device is not target:
                 parameter.data = tensor(parameter.numpy(), device=target).data
-                parameter.device, parameter.grad = target, None
+                parameter.device, parameter.grad, parameter.packed = target, None, None
         return self
 
 

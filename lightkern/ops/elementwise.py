@@ -1,4 +1,4 @@
-"""`+ - * /` with broadcasting, ReLU and dropout."""
+"""`+ - * /` with broadcasting, ReLU, tanh and dropout."""
 
 import numbers
 
@@ -61,13 +61,22 @@ def arithmetic(operation: Operation, left: Operand, right: Operand) -> Tensor:
 
 
 def relu(x: Tensor) -> Tensor:
-    device = device_of("relu", x=x)
-    out = device.empty(x.shape, real_dtype("relu", x=x))
-    device.launch(device.kernels.relu_forward, out.reshape(-1), x.data.reshape(-1))
+    return _activation("relu", x)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return _activation("tanh", x)
+
+
+def _activation(op: str, x: Tensor) -> Tensor:
+    """A function whose slope follows from its output."""
+    device = device_of(op, x=x)
+    out = device.empty(x.shape, real_dtype(op, x=x))
+    device.launch(getattr(device.kernels, f"{op}_forward"), out.reshape(-1), x.data.reshape(-1))
 
     def backward(grad: Array) -> list[Array]:
         grad_x = device.empty(out.shape, grad.dtype)
-        device.launch(device.kernels.relu_backward, grad_x.reshape(-1), grad.reshape(-1), out.reshape(-1))
+        device.launch(getattr(device.kernels, f"{op}_backward"), grad_x.reshape(-1), grad.reshape(-1), out.reshape(-1))
         return [grad_x]
 
     return result(out, [x], backward)

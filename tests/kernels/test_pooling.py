@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels import blank, normal
+from tests.kernels import assert_matches_reference, blank, normal
 from tests.kernels.encoder import SPARE, assert_live_rows_match, both_types, rows, unwritten
 
 
@@ -14,3 +14,9 @@ def test_forward_and_backward(compiled_device, lengths, width, mean, bfloat16):
     assert_live_rows_match(compiled_device, "pool_forward", *arguments, offsets, mean, live={})
     arguments = blank(live + SPARE, width), normal(texts, width), offsets, mean
     assert_live_rows_match(compiled_device, "pool_backward", *arguments, live={live + SPARE: live})
+
+
+def test_tanh(compiled_device):
+    x = np.float32([*3 * normal(300), 0, 1e-9, -200, 200])
+    assert_matches_reference(compiled_device, "tanh_forward", blank(len(x)), x)
+    assert_matches_reference(compiled_device, "tanh_backward", blank(len(x)), normal(len(x)), np.tanh(x))

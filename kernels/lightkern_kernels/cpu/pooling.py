@@ -2,7 +2,7 @@ import numpy as np
 
 from lightkern_kernels.cpu.launching import Part, kernel, share
 from lightkern_kernels.cpu.operands import store_reals
-from lightkern_kernels.cpu.simd import LANES, load_first, splat, store_first
+from lightkern_kernels.cpu.simd import LANES, exp, load_first, splat, store_first, where
 from lightkern_kernels.interface import Array
 
 
@@ -33,3 +33,18 @@ def pool_backward(part: Part, grad_x: Array, grad_out: Array, offsets: Array, me
             for column in range(0, width, LANES):
                 grad = load_first(grad_out, text * width + column, width - column if place < pooled else 0)
                 store_first(grad_x, (start + place) * width + column, width - column, grad * factor)
+
+
+@kernel()
+def tanh_forward(part: Part, out: Array, x: Array) -> None:
+    start, stop = share(part, len(out), LANES)
+    for i in range(start, stop, LANES):
+        values = load_first(x, i, stop - i)
+        small = exp(abs(values) * -2.0)
+        store_first(out, i, stop - i, where(values < 0.0, small - 1.0, 1.0 - small) / (1.0 + small))
+
+
+@kernel()
+def tanh_backward(part: Part, grad_x: Array, grad_out: Array, out: Array) -> None:
+    for i in range(*share(part, len(out), LANES)):
+        grad_x[i] = grad_out[i] * (np.float32(1) - out[i] * out[i])

@@ -22,3 +22,11 @@ def pool_backward(grad_x: Array, grad_out: Array, offsets: Array, mean: bool) ->
     grad_x[:] = 0
     for text, start, stop in _pooled_rows(offsets, mean):
         grad_x[start:stop] = grad_out[text] / int(stop - start)
+
+
+def tanh_forward(out: Array, x: Array) -> None:
+    np.tanh(x, out=out)
+
+
+def tanh_backward(grad_x: Array, grad_out: Array, out: Array) -> None:
+    grad_x[:] = grad_out * (1 - out * out)

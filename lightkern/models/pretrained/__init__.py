@@ -1,0 +1,1 @@
+"""Reading and writing models as `transformers` and sentence-transformers keep them."""
