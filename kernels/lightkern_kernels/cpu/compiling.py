@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 import re
 import sys
 from collections.abc import Callable
@@ -50,9 +51,28 @@ def _fingerprint(module: str) -> str:
 class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._cache_file._source_stamp
-        self._cache_file._source_stamp = stamp, _fingerprint(function.__module__), _fingerprint(__name__)
+        sources = self._cache_file._source_stamp, _fingerprint(function.__module__), _fingerprint(__name__)
+        self._cache_file = _Files(self._cache_path, self._impl.filename_base, (*sources, numba.config.BOUNDSCHECK))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only the next process's time
             super().save_overload(signature, compiled)
+
+
+class _Files(caching.IndexDataCacheFile):
+    """Each entry says what it is for. Numba numbers its files without a lock, so two processes that compile at once
+    can leave the index pointing at the code for other argument types. That, or a damaged file, is just a miss."""
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (self._source_stamp, key, data))
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            if (entry := super().load(key)) and entry[:2] == (self._source_stamp, key):
+                return entry[2]
+        return None
+
+    def _load_index(self) -> Any:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            return super()._load_index()
+        return {}
