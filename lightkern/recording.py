@@ -14,9 +14,9 @@ from lightkern.sparse import RowGradient
 from lightkern_kernels.interface import Array
 
 
-def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+def map_tensors(function: Callable[[Any], Tensor], value: Any) -> Any:
     """Apply `function` to a tensor, or to those in a tuple, list or dict."""
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor | RowGradient):
         return function(value)
     if isinstance(value, dict):
         return {key: map_tensors(function, member) for key, member in value.items()}
@@ -24,6 +24,10 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
         members = [map_tensors(function, member) for member in value]
         return value._make(members) if hasattr(value, "_make") else type(value)(members)
     return value
+
+
+def _as_tensor(value: Tensor | RowGradient) -> Tensor:
+    return Tensor(value.dense(), value.device) if isinstance(value, RowGradient) else value
 
 
 class Recording:
@@ -37,7 +41,7 @@ class Recording:
         self._leaves: dict[Tensor, bool] = {}  # those whose gradient the step sets: whether it also clears it
         token = recorder.set(self)
         try:
-            outputs = run()
+            outputs = map_tensors(_as_tensor, run())
         finally:
             recorder.reset(token)
         if not all(self._leaves.values()):

@@ -7,12 +7,14 @@ import numpy as np
 from lightkern.autograd import Tensor
 from lightkern.device import Device
 
+OPTIONAL = ("bias", "offsets", "weights", "sample_weight")  # the operands that may be None
+
 
 def device_of(op: str, **tensors: Tensor | None) -> Device:
     """The one device that all the given tensors are on."""
-    given = {name: value for name, value in tensors.items() if value is not None}
-    for name, value in given.items():
-        if not isinstance(value, Tensor):
+    given = {name: value for name, value in tensors.items() if isinstance(value, Tensor)}
+    for name, value in tensors.items():
+        if name not in given and not (value is None and name in OPTIONAL):
             raise TypeError(f"{op}: {name} must be a tensor, not {type(value).__name__}; use lightkern.tensor")
     devices = {value.device for value in given.values()}
     if len(devices) > 1:

@@ -27,7 +27,9 @@ def _fits_int32(values: np.ndarray) -> None:
 
 
 def reshape(x: Tensor, *shape: int | Sequence[int]) -> Tensor:
-    wanted = tuple(np.ravel(shape).astype(int).tolist())
+    wanted = tuple(np.ravel(shape).tolist())
+    if not all(isinstance(size, int) for size in wanted):
+        raise TypeError(f"reshape: sizes must be integers, not {wanted}")
     try:
         data = x.data.reshape(wanted)
     except ValueError:
