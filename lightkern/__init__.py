@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lightkern.classifier import load as load
     from lightkern.device import DeviceError as DeviceError
     from lightkern.device import get_device as get_device
+    from lightkern.gradcheck import check_gradients as check_gradients
     from lightkern.models.pretrained.reading import load_encoder as load_encoder
     from lightkern.random import manual_seed as manual_seed
     from lightkern.replay import record as record
@@ -27,6 +28,7 @@ _HOMES = {
     "DeviceError": "lightkern.device",
     "Tensor": "lightkern.autograd",
     "TextClassifier": "lightkern.classifier",
+    "check_gradients": "lightkern.gradcheck",
     "get_device": "lightkern.device",
     "load": "lightkern.classifier",
     "load_encoder": "lightkern.models.pretrained.reading",
