@@ -1,0 +1,66 @@
+# Each target installs what it needs into $(VENV). `make run ARGS="--device cpu"` passes options on.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+QUICK = -m "not slow" --ignore tests/peers
+
+# 12, 13, or empty without an NVIDIA driver. CUDA 13 needs driver 580 and compute capability 7.5.
+CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, 'NR == 1 && $$1 + 0 > 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? 13 : 12) }')
+RUN_EXTRAS := examples $(addprefix cuda,$(CUDA))
+ifneq ($(CUDA),)
+TEST_EXTRAS := test cuda$(CUDA) numba-cuda$(filter 12,$(CUDA))
+else ifeq ($(shell uname -s),Linux)
+TEST_EXTRAS := test cuda-on-host numba-cuda
+else
+TEST_EXTRAS := test
+endif
+
+# $(call installed,a b) is a file whose making installs the extras a and b.
+comma := ,
+installed = $(VENV)/installed-$(subst $() ,+,$(strip $(1)))
+
+.PHONY: run test test-peers lint test-all bench
+
+run: $(call installed,$(RUN_EXTRAS))
+	$(BIN)/python examples/sentiment/train.py $(ARGS)
+
+test: $(call installed,$(TEST_EXTRAS))
+	$(PYTEST) $(QUICK) $(ARGS)
+
+test-peers: $(call installed,$(TEST_EXTRAS) peers)
+	$(PYTEST) -m "not slow" tests/peers $(ARGS)
+
+lint: $(call installed,$(TEST_EXTRAS))
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy examples/sentiment
+	$(BIN)/mypy --explicit-package-bases --exclude '/(conftest|test_\w+)\.py' benchmarks
+
+# Other builds of the CPU kernels, each with a cache of its own.
+ON_CPU = $(PYTEST) $(QUICK) -k "not cuda"
+GENERIC = NUMBA_CACHE_DIR=$(CURDIR)/build/numba/generic NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=
+AVX2 = NUMBA_CACHE_DIR=$(CURDIR)/build/numba/avx2 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma
+
+# The slow tests include a run of the CUDA kernels under the address and undefined-behaviour sanitizers.
+test-all: test test-peers
+	$(PYTEST) -m slow
+	NUMBA_CACHE_DIR=$(CURDIR)/build/numba/boundscheck NUMBA_BOUNDSCHECK=1 $(ON_CPU)
+	$(GENERIC) NUMBA_NUM_THREADS=1 $(ON_CPU)
+	$(GENERIC) NUMBA_NUM_THREADS=2 $(ON_CPU)
+ifeq ($(shell uname -m),x86_64)
+	$(AVX2) NUMBA_NUM_THREADS=1 $(ON_CPU)
+	$(AVX2) NUMBA_NUM_THREADS=2 $(ON_CPU)
+endif
+
+bench: $(call installed,$(TEST_EXTRAS) peers)
+	$(BIN)/python -m pytest benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(subst +,$(comma),$*)]"
+	touch $@
