@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,6 +54,12 @@ class _Cache(caching.FunctionCache):
         super().__init__(function)
         sources = self._cache_file._source_stamp, _fingerprint(function.__module__), _fingerprint(__name__)
         self._cache_file = _Files(self._cache_path, self._impl.filename_base, (*sources, numba.config.BOUNDSCHECK))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports all that compiling needs, SciPy too, which doubles a process's start-up."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only the next process's time
