@@ -37,7 +37,7 @@ class Recording:
         self.inputs, self._pool = inputs, pool
         self.checks: list[tuple[int, Callable[[np.ndarray], None]]] = []  # an input's index, and a test of its values
         self._launches: list[Launch] = []
-        self._assumptions: dict[tuple[int, str], tuple[object, str, object]] = {}
+        self._assumptions: dict[tuple[int, str], tuple[Any, ...]] = {}
         self._leaves: dict[Tensor, bool] = {}  # those whose gradient the step sets: whether it also clears it
         token = recorder.set(self)
         try:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightkern.autograd import Parameter, storage_dtype, tensor
+from lightkern.autograd import Parameter, Tensor, storage_dtype, tensor
 from lightkern.device import Device, assume, forbid_while_recording, get_device, recorder
 
 
@@ -18,8 +18,8 @@ class Module:
     forward: Any
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if recorder.get():  # a replay must notice a new setting, parameter or layer
-            followed = Module | Parameter | Number | str | tuple | None
+        if recorder.get():  # a replay must notice a new setting, tensor or layer
+            followed = Module | Tensor | Number | str | tuple | None
             assume(self, "training", *(name for name, value in vars(self).items() if isinstance(value, followed)))
         return self.forward(*arguments, **keywords)
 
