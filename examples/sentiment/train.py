@@ -69,8 +69,8 @@ def run(options: argparse.Namespace) -> None:
         print(f"epoch {epoch:2d}  loss {loss:.4f}  test acc {accuracy:.2%}", flush=True)
     seconds = time.perf_counter() - start
 
-    data = {"folder": str(folder.resolve()), "fingerprint": everything.fingerprint()}
-    data["model_written"] = folder.resolve() == reviews.SAMPLE
+    folder = folder.resolve()
+    data = {"folder": str(folder), "fingerprint": everything.fingerprint(), "model_written": folder == reviews.SAMPLE}
     settings = {"seed": options.seed, "device": str(device), "adam": options.adam}
     save(options.out, model, {**settings, "data": data, "history": history, "vocabulary": vocabulary})
     print(f"[done] {seconds:.2f} s | saved {options.out / WEIGHTS} and {options.out / META}")
