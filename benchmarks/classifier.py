@@ -2,7 +2,7 @@
 
     python benchmarks/classifier.py --data DIR [--sets uci sst5] [--systems lightkern svm] [--json FILE]
 
-Every system and data set gets a fresh process, which fits once to warm up before it is timed. If the JSON file
+Every system and data set gets a fresh process, which warms up on 2,000 rows before it is timed. If the JSON file
 exists, the figures that this run does not measure are kept, so a long run can be made in parts.
 """
 
@@ -28,11 +28,13 @@ import numpy as np
 HEADLINE_SETS = ("uci", "sst5", "banking77", "imdb")
 SETS = (*HEADLINE_SETS, "goemotions", "imdb-x10")
 UCI_SPLITS = 5
-REPEAT_SECONDS = 2.0  # a measurement is repeated, up to five times, while it has taken less than this
+REPEAT_SECONDS = 1.0  # a measurement is repeated, up to 15 times, while it has taken less than this
 Figures = dict[str, float]
 
 
 class Lightkern:
+    """At its defaults. The peers replace what they do differently."""
+
     def prepare(self, split: datasets.Split) -> Any:
         """Work that is not timed."""
         return split
@@ -107,13 +109,22 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def seconds(work: Callable[[], object], most: int = 5) -> float:
-    times: list[float] = []
-    while len(times) < most and sum(times) < REPEAT_SECONDS:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def seconds(work: Callable[[], object], first: float) -> float:
+    """The median of the `first` time and some more."""
+    times = [first]
+    while len(times) < 15 and sum(times) < REPEAT_SECONDS:
+        times.append(timed(work))
     return statistics.median(times)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
@@ -128,23 +139,32 @@ def macro_f1(true: list[list[str]], predicted: list[list[str]]) -> float:
     return float(np.mean(2 * (a & b).sum(0) / (a.sum(0) + b.sum(0))))
 
 
-def measure(system: Lightkern, data: datasets.Dataset, repeats: int = 5) -> Figures:
+def measure(system: Lightkern, data: datasets.Dataset) -> Figures:
     train, test = system.prepare(data.train), system.prepare(data.test)
-    as_input = system.write if isinstance(system, FastText) else lambda split: split
-    system.fit(as_input(train.take(range(0, len(train.texts), len(train.texts) // 1000))))
-    fit_input = as_input(train)
-    figures = {"fit_seconds": seconds(lambda: system.fit(fit_input), repeats)}
-    system.predict(test.texts[:100])
-    predicted: list[Any] = [None]
-    figures["texts_a_second"] = len(test.texts) / seconds(lambda: predicted.append(system.predict(test.texts)), 15)
-    singles = [[text] for text in test.texts[:100]]
-    figures["one_text_seconds"] = seconds(lambda: [system.predict(one) for one in singles]) / len(singles)
+    if isinstance(system, FastText):  # native code, with nothing to warm up
+        train = system.write(train)
+    else:
+        system.fit(train.take(range(0, len(train.texts), len(train.texts) // 2000)))
+        system.predict(test.texts[:100])
+    predicted: list[Any] = []
+    first_fit = timed(lambda: system.fit(train))
+    first_prediction = timed(lambda: predicted.extend(system.predict(test.texts)))
+    figures = {"peak_megabytes": peak_megabytes()}
+
+    def one_by_one() -> None:
+        for text in test.texts[:100]:
+            system.predict([text])
+
+    figures["texts_a_second"] = len(test.texts) / seconds(lambda: system.predict(test.texts), first_prediction)
+    figures["one_text_seconds"] = seconds(one_by_one, timed(one_by_one)) / 100
     if isinstance(test.labels[0], list):
-        return figures | {"macro_f1": macro_f1(test.labels, predicted[-1])}
-    right = np.asarray(predicted[-1]) == np.asarray(test.labels)
-    if type(system) is Lightkern:
-        figures["calibration_error"] = calibration_error(system.model.predict_proba(test.texts).max(1), right)
-    return figures | {"accuracy": float(right.mean())}
+        figures["macro_f1"] = macro_f1(test.labels, predicted)
+    else:
+        right = np.asarray(predicted) == np.asarray(test.labels)
+        figures["accuracy"] = float(right.mean())
+        if type(system) is Lightkern:
+            figures["calibration_error"] = calibration_error(system.model.predict_proba(test.texts).max(1), right)
+    return figures | {"fit_seconds": seconds(lambda: system.fit(train), first_fit)}
 
 
 def tenfold(data: datasets.Dataset) -> datasets.Dataset:
@@ -153,15 +173,17 @@ def tenfold(data: datasets.Dataset) -> datasets.Dataset:
     return datasets.Dataset(datasets.Split(texts, data.train.labels * 10), data.test)
 
 
-def measure_here(system: str, name: str, folder: Path) -> Figures:
-    runner = SYSTEMS[system]()
+def load(name: str, folder: Path, split: int) -> datasets.Dataset:
     if name == "uci":
-        runs = [measure(runner, datasets.uci(folder, seed), repeats=3) for seed in range(UCI_SPLITS)]
-    else:
-        data = tenfold(datasets.imdb(folder)) if name == "imdb-x10" else datasets.load(name, folder)
-        runs = [measure(runner, data)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return {key: statistics.fmean(run[key] for run in runs) for key in runs[0]} | {"peak_megabytes": peak}
+        return datasets.uci(folder, split)
+    return tenfold(datasets.imdb(folder)) if name == "imdb-x10" else datasets.load(name, folder)
+
+
+def measure_in_fresh_processes(system: str, name: str, folder: Path) -> Figures:
+    command = [sys.executable, __file__, "--data", str(folder), "--sets", name, "--systems", system, "--worker"]
+    splits = range(UCI_SPLITS if name == "uci" else 1)
+    runs = [json.loads(subprocess.check_output([*command, str(split)])) for split in splits]
+    return {key: statistics.fmean(run[key] for run in runs) for key in runs[0]}
 
 
 def summarize(results: dict[str, dict[str, Figures]]) -> Figures:
@@ -218,12 +240,12 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--json", type=Path, help="where to write the figures")
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--worker", type=int, metavar="SPLIT", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.data.is_dir():
         parser.error(f"{options.data} is not a folder")
-    if options.worker:
-        print(json.dumps(measure_here(options.systems[0], options.sets[0], options.data)))
+    if options.worker is not None:
+        print(json.dumps(measure(SYSTEMS[options.systems[0]](), load(options.sets[0], options.data, options.worker))))
         return
     results = json.loads(options.json.read_text())["results"] if options.json and options.json.exists() else {}
     for name in options.sets:
@@ -231,19 +253,7 @@ def main() -> None:
             if name not in HEADLINE_SETS and system != "lightkern":
                 continue
             print(f"{name}: {system}", file=sys.stderr)
-            command = [
-                sys.executable,
-                __file__,
-                "--worker",
-                "--data",
-                options.data,
-                "--sets",
-                name,
-                "--systems",
-                system,
-            ]
-            output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-            results.setdefault(name, {})[system] = json.loads(output)
+            results.setdefault(name, {})[system] = measure_in_fresh_processes(system, name, options.data)
             if options.json:
                 report = {"environment": describe_machine(), "summary": summarize(results), "results": results}
                 options.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -82,23 +82,31 @@ class BagModel(TextModel):
         return expand(self.vocabulary, terms, self.scales, self.squares)
 
     def recipe(self, features: Bags, task: Task) -> Recipe:
-        """The rates start low, which suits noisy labels; the loop raises them if validation finds few errors."""
-        texts = len(task.weights)
+        texts, direct = len(task.weights), self.head is None
         few = texts < FEW_TEXTS
-        if self.head is None:
-            epochs, rate, dropout = 6, 0.6 if self.vocabulary.has_pieces else 1.0, 0.25
-        else:
-            epochs, rate, dropout = 8, 1.2 if few or task.multi_label else 0.45, 0.5
+        # Rare labels need the few texts that they have whole.
+        dropout = 0.1 if task.multi_label else 0.25 if direct else 0.5
         return Recipe(
-            epochs=2 * epochs if few else epochs,
+            epochs=(6 if direct else 8) * (2 if few else 1),
             batch_size=int(np.clip(texts // 32, 1, 64 if task.outputs <= 256 else 256)),
-            learning_rate=rate,
-            feature_dropout=0.1 if task.multi_label else dropout,  # rare labels need the few texts they have
+            learning_rate=self._learning_rate(task),
+            feature_dropout=dropout,
             margin=2.0,
             temperature=0.65,
             learns_held_out=True,
             most_speedup=1.0 if few else 3.0,
         )
+
+    def _learning_rate(self, task: Task) -> float:
+        """Low, which suits noisy labels; the loop raises it if validation finds few errors. Higher where a class has
+        few texts with which to lift its logit a long way."""
+        texts_a_class = len(task.weights) / task.outputs
+        if self.head is None and task.multi_label:
+            return min(max(24 / math.sqrt(texts_a_class), 0.6), 3.0)
+        if self.head is None:
+            return 0.6 if self.vocabulary.has_pieces else 1.0
+        lowest = 1.2 if task.multi_label or len(task.weights) < FEW_TEXTS else 0.45
+        return min(max(task.outputs / (40 * texts_a_class), lowest), 6.0)
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
         # The rate is for one text, and the gradient is a batch's mean. Past 256 texts their steps would overshoot.
@@ -115,7 +123,7 @@ class BagModel(TextModel):
 
     def feature_logits(self, features: Bags) -> np.ndarray:
         with no_grad():
-            return self.forward(Bags(*map(self.table.device.adopt, features))).numpy()
+            return self.forward(Bags._make(self.table.device.adopt(np.asarray(array)) for array in features)).numpy()
 
     def finish(self) -> None:
         """Prediction runs on the host from here on, where the tokenizer is, and so also in a forked process."""

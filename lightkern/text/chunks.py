@@ -45,8 +45,8 @@ def map_chunks(function: Callable[[Tokens], Result], texts: Sequence[str], in_tu
             raise
 
     # This thread works too, and nobody sleeps between chunks: waking a thread costs a good part of one.
-    helpers = min(thread_count(), MAX_THREADS, (len(results) + 1) // 2) - 1
-    if helpers == 0:
+    helpers = min(thread_count(), MAX_THREADS, len(results) // (8 if in_turn else 2)) - 1
+    if helpers <= 0:
         work()
         return results
     with ThreadPoolExecutor(helpers) as pool:  # made afresh, so a forked child has one too

@@ -43,7 +43,7 @@ def learn_scales(vocabulary: Vocabulary, terms: Bags, members: Bags) -> np.ndarr
     counts, most, least = np.zeros((3, len(vocabulary)), f32)
     least += np.inf
     totals = np.diff(np.concatenate([[0], members.weights.cumsum(dtype=np.float64)])[members.offsets])
-    classes = np.count_nonzero(totals)
+    classes = int(np.count_nonzero(totals))
     # Counts are taken as if all classes were of one size.
     evenness = np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0) if classes else totals
     classes_seen = np.zeros(len(vocabulary), np.int32)
@@ -97,7 +97,7 @@ def _count_by_class(
             for position in _bag(pieces, touched[index]):
                 size = _tally(tallies, touched, size, item(pieces.ids, position), tallies[touched[index]])
         for index in range(size):
-            feature = u64(touched[index])
+            feature = touched[index]
             counts[feature] += tallies[feature]
             most[feature] = max(most[feature], tallies[feature] * evenness[label])
             least[feature] = min(least[feature], tallies[feature] * evenness[label])
