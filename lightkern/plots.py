@@ -56,11 +56,12 @@ def plot_learning_curve(history: Sequence[Mapping[str, Any]], path: str | os.Pat
 
 def draw_learning_curve(two_axes: Any, history: Sequence[Mapping[str, Any]]) -> None:
     losses, accuracies = two_axes
-    curves = [(losses, "loss", "C0"), (losses, "validation_loss", "C1"), (accuracies, "validation_accuracy", "C1")]
+    curves = [(losses, "loss", "C0"), (losses, "validation_loss", "C1")]
+    curves += [(accuracies, "accuracy", "C0"), (accuracies, "validation_accuracy", "C1")]
     for axes, key, colour in curves:
         # Epochs are counted here because their numbers start again with each `partial_fit`.
         if points := [(count, epoch[key]) for count, epoch in enumerate(history, 1) if epoch.get(key) is not None]:
-            name = "training" if key == "loss" else "validation"
+            name = "validation" if key.startswith("validation") else "training"
             axes.plot(*zip(*points, strict=True), marker="o", markersize=3, color=colour, label=name)
     for axes, title in ((losses, "Learning curve: loss"), (accuracies, "Learning curve: accuracy")):
         axes.set(title=title, xlabel="epoch", xlim=(0.5, len(history) + 0.5))

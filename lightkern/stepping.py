@@ -14,7 +14,8 @@ from lightkern.ops.loss import fused_loss
 from lightkern.progress import progress
 from lightkern.random import generator
 from lightkern.replay import record
-from lightkern_kernels.interface import Array, Bags
+from lightkern.sparse import RowGradient
+from lightkern_kernels.interface import Array, BagGradient, Bags
 
 DIVERGED_LOSS = 1e6  # a text's loss starts near log(classes)
 SECONDS_A_CALL = 0.05  # steps are replayed in runs about this long, between which Ctrl-C is heard
@@ -47,6 +48,7 @@ class Stepper:
             _on_device(device, targets) if isinstance(targets, Bags) else device.allocate(self._picks.shape, np.int32)
         )
         self._losses, self._cursor = device.allocate((batches,)), device.allocate((1,), np.int32)
+        self._logits = device.allocate((len(examples) * recipe.tracks_accuracy, examples.task.outputs))
         self._replay = record(self._step, device=device)
 
     def close(self) -> None:
@@ -57,6 +59,7 @@ class Stepper:
     def run_epoch(self, epoch: int, rng: np.random.Generator) -> float:
         """Train once on every row, in a random order, and return the mean loss."""
         capacities = self._send_order(rng.permutation(self.rows))
+        self.device.launch(self.device.kernels.fill, self._logits.reshape(-1), 0.0)
         self.model.train()
         with progress(f"epoch {epoch}", self.steps, "steps") as advance:
             most = 1
@@ -73,6 +76,10 @@ class Stepper:
         if not (sound := losses < DIVERGED_LOSS).all():
             raise self.diverged(epoch, int(sound.argmin()) // self.accumulation + 1)
         return float(losses.sum(dtype=np.float64) * self.batch_size * self.accumulation / len(self.rows))
+
+    def last_logits(self) -> np.ndarray:
+        """If the recipe tracks accuracy: each row's logits in the last epoch, times a positive factor."""
+        return self.device.download(self._logits)
 
     def check_weights(self, epoch: int) -> None:
         """No loss has seen what the last step did."""
@@ -132,7 +139,11 @@ class Stepper:
         kernel, shape = (
             (kernels.bce_with_logits, logits.shape) if task.multi_label else (kernels.cross_entropy, picks.shape)
         )
-        return fused_loss(kernel, logits, targets, self._next(self._weights), shape, 1 / self.batch_size)
+        weights = self._next(self._weights)
+        if self.recipe.tracks_accuracy:  # a scatter-add files them by row, and skips the fillers, whose weight is 0
+            each_alone = Bags(picks, device.upload(np.arange(len(picks) + 1, dtype=np.int32)), None)
+            RowGradient(BagGradient(each_alone, weights, logits.data), self._logits.shape, device).add_to(self._logits)
+        return fused_loss(kernel, logits, targets, weights, shape, 1 / self.batch_size)
 
     def _next(self, source: Array) -> Array:
         out = self.device.empty((self.batch_size,), source.dtype)

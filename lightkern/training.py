@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lightkern.calibration import mean_loss
-from lightkern.examples import Examples, dense_targets, take_bags
-from lightkern.models.base import Recipe, TextModel
+from lightkern.examples import Examples, dense_targets, take_bags, take_task
+from lightkern.models.base import Recipe, Task, TextModel
 from lightkern.random import generator
 from lightkern.resuming import Checkpoints, Groups
 from lightkern.stepping import Stepper
@@ -140,17 +140,20 @@ class _Training:
 
     def _run_epoch(self, stepper: Stepper) -> Epoch:
         epoch = len(self.outcome.history) + 1
-        return {"epoch": epoch, "loss": stepper.run_epoch(epoch, self._rng(epoch))}
+        entry = {"epoch": epoch, "loss": stepper.run_epoch(epoch, self._rng(epoch))}
+        if self.recipe.tracks_accuracy:
+            entry["accuracy"] = _accuracy(
+                stepper.last_logits()[stepper.rows], take_task(self.examples.task, stepper.rows)
+            )
+        return entry
 
     def _validate(self, validation: Examples, entry: Epoch, stepper: Stepper) -> np.ndarray:
-        """The accuracy is how often the likeliest label is a right one."""
         logits, task = self.model.feature_logits(validation.features), validation.task
         if not np.isfinite(logits).all():
             raise stepper.diverged(entry["epoch"], stepper.steps)
         targets = dense_targets(task)
-        right = targets[np.arange(len(logits)), logits.argmax(axis=1)]
         entry["validation_loss"] = mean_loss(logits, targets, task.weights, task.multi_label)
-        entry["validation_accuracy"] = float(np.average(right, weights=task.weights))
+        entry["validation_accuracy"] = _accuracy(logits, task)
         return logits
 
     def _is_best(self, entry: Epoch, texts: int) -> bool:
@@ -182,6 +185,11 @@ class _Training:
         self.model.load_state_dict(groups.pop("model"))
         self.outcome = Outcome(config["history"], config["best_epoch"], best_weights=groups["best"], **groups["logits"])
         self.resumed = groups
+
+
+def _accuracy(logits: np.ndarray, task: Task) -> float:
+    """How often the likeliest label is a right one."""
+    return float(np.average(dense_targets(task)[np.arange(len(logits)), logits.argmax(axis=1)], weights=task.weights))
 
 
 def _growth(before: np.ndarray, after: np.ndarray) -> float:

@@ -35,6 +35,7 @@ class Recipe:
     margin: float = 0.0  # in standard errors: how much less accurate a later epoch may be and still be kept
     accumulation: int = 1  # batches whose gradients are added up for one step
     temperature: float = 1.0  # divides the logits if there is no validation to calibrate on
+    tracks_accuracy: bool = False  # whether the history also gives the accuracy of the training steps
     learns_held_out: bool = False  # whether to finish by training on the held-out rows too
     most_speedup: float = 1.0  # the most that the rate is then multiplied by, where validation finds few errors
 
