@@ -15,6 +15,7 @@ import cupy
 import numpy as np
 
 from tests.cuda_on_host.building import SANITIZING
+from tests.cuda_on_host.cublas import Cublas
 from tests.cuda_on_host.kernel import RawKernel
 from tests.cuda_on_host.memory import POISON, Allocation
 
@@ -40,6 +41,8 @@ class Driver:
         self.libraries = {"cupy": _Cupy(self)}
 
     def library(self, name):
+        if name == "nvmath.bindings.cublas" and name not in self.libraries:
+            self.libraries.setdefault(name, Cublas(self))
         return self.libraries[name]
 
     def properties(self, card):
@@ -89,7 +92,7 @@ class Driver:
         self.calls["upload" if kind == cupy.cuda.runtime.memcpyHostToDevice else "download"] += 1
         # It happens as late as CUDA allows, so that a host that does not wait for it sees the wrong bytes.
         # The pool would not hand out the card's memory before then, so that is kept alive.
-        stream.pending.append((copy, [self._holder(destination), self._holder(source)]))
+        stream.pending.append((copy, [self.holder(destination), self.holder(source)]))
 
     def memset_async(self, address, value, size, stream_pointer):
         self.enqueue(stream_pointer, functools.partial(ctypes.memset, address, value, size), "memset")
@@ -98,7 +101,8 @@ class Driver:
         with self._allocating:
             return list(self.allocations)
 
-    def _holder(self, address):
+    def holder(self, address):
+        """The allocation that `address` lies in, if any."""
         return next((each for each in self._allocated() if 0 <= address - each.address < each.size), None)
 
     def _is_pinned(self, address, size):

@@ -39,7 +39,8 @@ def test_forward(device, live, outputs, inputs, bfloat16):
         for bias in (normal(outputs), normal(0)):
             out = unwritten(live + SPARE, outputs, bfloat16=narrow)
             got = run_kernel(device, "linear_forward", out, x, weights, bias, np.int32([live]))[0]
-            assert_product(got, reals(x[:live]).astype(float) @ matrix.T + (bias if len(bias) else 0))
+            added = reals(to_bfloat16(bias)) if narrow and device.backend == "cuda" else bias  # cuBLAS adds to `out`
+            assert_product(got, reals(x[:live]).astype(float) @ matrix.T + (added if len(bias) else 0))
 
 
 @cases

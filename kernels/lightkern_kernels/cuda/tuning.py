@@ -26,6 +26,14 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "product_part": (512, 256, 2048),
     # The most blocks that pack a batch. Each one counts all that comes before its own bags.
     "packing_blocks": (256, 128, 1024),
+    # Up to this many of an encoder's rows are summed by columns in one launch, and more in two.
+    "one_launch_rows": (1024, 256, 4096),
+    # That one launch cuts the columns into about this many strips, a block for each.
+    "narrow_strips": (192, 96, 48),
+    # A block of LayerNorm's backward pass sums at least this many rows.
+    "norm_rows": (4, 2, 8),
+    # The warps in a block of attention on tensor cores. Each has 16 rows of one text.
+    "attention_warps": (4, 2),
     # Which kernel computes binary cross-entropy. "numba" needs the extra `numba-cuda`.
     "bce": ("raw", "numba"),
 }
