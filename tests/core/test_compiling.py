@@ -51,6 +51,15 @@ def test_the_cache_is_used_until_a_helper_in_another_file_is_edited(package):
     assert value_hits_value() == ["22", "0", "22"]
 
 
+def test_a_long_wait_is_explained_once_and_only_while_compiling(package):
+    code = (
+        "import logging, sys; logging.basicConfig(stream=sys.stdout); import lightkern_kernels.cpu.compiling as c; "
+        "c.SECONDS_BEFORE_NOTICE = 0; from lightkern_probe.kernels import *; function(); half(1)"
+    )
+    assert run_python(code, package.parent).count("is compiling kernels") == 1
+    assert run_python(code, package.parent) == ""
+
+
 def test_it_works_where_no_folder_is_writable(package):
     blocked = package / "__pycache__"
     blocked.touch()  # a file in the folder's place stops even root

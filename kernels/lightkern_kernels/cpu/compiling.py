@@ -3,21 +3,24 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import pickle
 import re
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching
+from numba.core import caching, event
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fused multiply-adds are allowed. Assuming that there is no NaN is not: a diverged model must show.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+SECONDS_BEFORE_NOTICE = 1.0
 
 
 def jit(function: Function) -> Function:
@@ -38,6 +41,31 @@ def cached(dispatcher: Any, source: Callable[..., Any]) -> Any:
     with contextlib.suppress(RuntimeError):  # nowhere to write: compile in each process
         dispatcher._cache = _Cache(source)
     return dispatcher
+
+
+class _Notice(event.Listener):
+    """Says once why a process waits. Numba compiles one function at a time, and its callees inside it."""
+
+    def __init__(self) -> None:
+        self.seconds, self.given = 0.0, False
+
+    def on_start(self, compiling: Any) -> None:
+        self.started = time.perf_counter()
+
+    def on_end(self, compiling: Any) -> None:
+        dispatcher, now = compiling.data["dispatcher"], time.perf_counter()
+        if str(dispatcher.py_func.__module__).startswith("lightkern"):
+            self.seconds += now - self.started
+            if self.seconds > SECONDS_BEFORE_NOTICE and not self.given:
+                self.given = True
+                logging.getLogger("lightkern").warning(
+                    "lightkern is compiling kernels for this processor. Later runs reuse them, from beside the package "
+                    "or the user's cache folder; if neither is writable, set NUMBA_CACHE_DIR."
+                )
+        self.started = now
+
+
+event.register("numba:compile", _Notice())
 
 
 @functools.cache
