@@ -1,6 +1,6 @@
 """The bag model beside fastText and scikit-learn: accuracy, speed, calibration, memory and scaling.
 
-    python benchmarks/classifier.py --data DIR [--sets uci sst5] [--systems lightkern svm] [--json FILE]
+    python -m benchmarks.classifier --data DIR [--sets uci sst5] [--systems lightkern svm] [--json FILE]
 
 Every system and data set gets a fresh process, which warms up on 2,000 rows before it is timed. If the JSON file
 exists, the figures that this run does not measure are kept, so a long run can be made in parts.
@@ -22,8 +22,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
+
+from benchmarks import datasets
 
 HEADLINE_SETS = ("uci", "sst5", "banking77", "imdb")
 SETS = (*HEADLINE_SETS, "goemotions", "imdb-x10")
@@ -35,6 +36,8 @@ Figures = dict[str, float]
 class Lightkern:
     """At its defaults. The peers replace what they do differently."""
 
+    device = "cpu"
+
     def prepare(self, split: datasets.Split) -> Any:
         """Work that is not timed."""
         return split
@@ -42,7 +45,7 @@ class Lightkern:
     def fit(self, split: Any) -> None:
         import lightkern as lk
 
-        self.model = lk.TextClassifier(device="cpu").fit(split.texts, split.labels)
+        self.model = lk.TextClassifier(device=self.device).fit(split.texts, split.labels)
 
     def predict(self, texts: list[str]) -> Any:
         return self.model.predict(texts)
@@ -144,7 +147,7 @@ def measure(system: Lightkern, data: datasets.Dataset) -> Figures:
     if isinstance(system, FastText):  # native code, with nothing to warm up
         train = system.write(train)
     else:
-        system.fit(train.take(range(0, len(train.texts), len(train.texts) // 2000)))
+        system.fit(train.take(range(0, len(train.texts), max(1, len(train.texts) // 2000))))
         system.predict(test.texts[:100])
     predicted: list[Any] = []
     first_fit = timed(lambda: system.fit(train))
@@ -180,7 +183,8 @@ def load(name: str, folder: Path, split: int) -> datasets.Dataset:
 
 
 def measure_in_fresh_processes(system: str, name: str, folder: Path) -> Figures:
-    command = [sys.executable, __file__, "--data", str(folder), "--sets", name, "--systems", system, "--worker"]
+    command = [sys.executable, "-m", "benchmarks.classifier", "--data", str(folder)]
+    command += ["--sets", name, "--systems", system, "--worker"]
     splits = range(UCI_SPLITS if name == "uci" else 1)
     runs = [json.loads(subprocess.check_output([*command, str(split)])) for split in splits]
     return {key: statistics.fmean(run[key] for run in runs) for key in runs[0]}
