@@ -1,6 +1,5 @@
 """`TextClassifier`: strings in, labels out."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -12,16 +11,17 @@ import numpy as np
 from lightkern import checkpoint as files
 from lightkern.calibration import Calibration
 from lightkern.device import Device, DeviceError, get_device
-from lightkern.examples import Examples, dense_targets, hold_out, take_task
-from lightkern.fitted import Exported, Fitted, model_class
-from lightkern.inputs import Labels, as_list, as_texts, as_weights, class_weights
-from lightkern.models.base import Recipe, Task, TextModel
+from lightkern.fitted import Exported, Fitted
+from lightkern.fitting import Fitting, kind_of
+from lightkern.inputs import as_list
+from lightkern.models.base import TextModel
 from lightkern.progress import progress
-from lightkern.random import Generator, using
+from lightkern.ranks import together
 from lightkern.resuming import Checkpoints
 from lightkern.settings import Settings
+from lightkern.sources import batches_to_judge, text_batches
 from lightkern.text.subwords import cuts_reported_once
-from lightkern.training import Epoch, train
+from lightkern.training import Epoch
 
 if TYPE_CHECKING:
     from lightkern.report import Report
@@ -48,49 +48,27 @@ class TextClassifier(Settings):
     def fit(
         self,
         texts: Any,
-        labels: Any,
+        labels: Any = None,
         sample_weight: Any = None,
         *,
-        validation_data: tuple[Any, Any] | None = None,
+        validation_data: Any = None,
         checkpoint: Folder | None = None,
         checkpoint_seconds: float = 0,
         resume: bool = False,
         on_epoch: Callable[[Epoch], None] | None = None,
     ) -> Self:
-        """Train from the start. `validation_data`, a pair of texts and labels, replaces the held-out rows.
+        """Train from the start. Without `labels`, `texts` is a source that may be larger than memory: a path, a list
+        of paths, or an iterable of `(texts, labels)`. `validation_data`, a pair of texts and labels or a source,
+        replaces the held-out rows.
 
         With a `checkpoint` folder, training saves its state there after each epoch that ends at least
         `checkpoint_seconds` after the last save, and `resume=True` continues from it.
         """
         if resume and checkpoint is None:
             raise ValueError("resume=True needs the checkpoint= folder of the interrupted run")
-        texts, task, classes = self._training_data(texts, labels, sample_weight, None)
-        validation = None if validation_data is None else _validation_data(validation_data, classes, task)
-        checkpoints = None
-        if checkpoint is not None:
-            identity = os.fspath(self.model), self.max_length, self.precision, classes.tolist()
-            checkpoints = Checkpoints(checkpoint, resume, checkpoint_seconds, identity)
-        seed = self._seed(checkpoints.saved_seed if checkpoints else None)
-        fraction = self.validation_fraction if validation is None else 0
-        held_out = hold_out(task, fraction, np.random.default_rng(seed))
-        with using(Generator(seed)):
-            model, examples = self._start(texts, task, held_out)
-            recipe = self._recipe(model, examples)
-            outcome = train(
-                model,
-                examples,
-                recipe,
-                seed=seed,
-                validation=None if validation is None else Examples(model.features(validation[0]), validation[1]),
-                held_out=held_out,
-                checkpoints=checkpoints,
-                on_epoch=on_epoch,
-            )
-        calibration = Calibration.guess(task, recipe.temperature)
-        if outcome.validation_logits is not None:
-            unseen = take_task(task, held_out) if validation is None else validation[1]
-            calibration = calibration.refined(outcome.validation_logits, dense_targets(unseen), unseen.weights)
-        self._fitted = Fitted(self._kind(), model, get_device(self.device), classes, calibration, outcome.history)
+        with together() as ranks:
+            saving = None if checkpoint is None else Checkpoints(checkpoint, resume, checkpoint_seconds, ranks=ranks)
+            self._fitted = Fitting(self, ranks).fit((texts, labels, sample_weight), validation_data, saving, on_epoch)
         return self
 
     def partial_fit(self, texts: Any, labels: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -99,30 +77,8 @@ class TextClassifier(Settings):
         If the first call does not see every class, give it the whole list as `classes`.
         """
         old = None if self._fitted is None else self._learnt()
-        if classes is not None:
-            classes = Labels(classes, len(as_list(classes, "classes"))).classes()
-            if old is not None and set(classes.tolist()) != set(old.classes.tolist()):
-                raise ValueError("classes cannot change after the first call; use fit to start again")
-        texts, task, classes = self._training_data(
-            texts, labels, sample_weight, classes if old is None else old.classes
-        )
-        history = [] if old is None else old.history
-        seed = self._seed(None) + len(history)
-        with using(Generator(seed)):
-            if old is None:
-                model, examples = self._start(texts, task, np.empty(0, int))
-            else:
-                _check_same_kind_of_labels(old.multi_label, task.multi_label)
-                model = Fitted.restore(*old.export(), old.device).model
-                examples = Examples(model.extend(texts, task), task)
-            recipe = self._recipe(model, examples)
-            epochs = train(model, examples, recipe, seed=seed).history
-        history = history + [entry | {"epoch": len(history) + entry["epoch"]} for entry in epochs]
-        if old is None:
-            calibration = Calibration.guess(task, recipe.temperature)
-            self._fitted = Fitted(self._kind(), model, get_device(self.device), classes, calibration, history)
-        else:
-            self._fitted = dataclasses.replace(old, model=model, history=history)
+        with together() as ranks:
+            self._fitted = Fitting(self, ranks).partial_fit(old, (texts, labels, sample_weight), classes)
         return self
 
     def adopt(
@@ -131,46 +87,8 @@ class TextClassifier(Settings):
         """Predict with, and save, a model of this classifier's kind that was trained elsewhere, uncalibrated."""
         device, calibration = get_device(self.device), Calibration.default(len(classes), multi_label)
         model, classes = model.to(device).eval(), np.array(classes, object)
-        self._fitted = Fitted(self._kind(), model, device, classes, calibration, history or [])
+        self._fitted = Fitted(kind_of(self), model, device, classes, calibration, history or [])
         return self
-
-    def _kind(self) -> str:
-        return "bag" if self.model == "bag" else "encoder"
-
-    def _seed(self, resumed: int | None) -> int:
-        seed = resumed if self.random_state is None else self.random_state
-        return int(np.random.default_rng().integers(2**31) if seed is None else seed)
-
-    def _training_data(
-        self, texts: Any, labels: Any, sample_weight: Any, classes: np.ndarray | None
-    ) -> tuple[list[str], Task, np.ndarray]:
-        """Texts of weight 0 are dropped, and the other weights are scaled to a mean of 1."""
-        self._check_settings()
-        get_device(self.device)  # a missing GPU fails before any work
-        if not (texts := as_texts(texts)):
-            raise ValueError("there are no texts to train on")
-        given = Labels(labels, len(texts))
-        classes = given.classes() if classes is None else classes
-        task = given.task(classes, as_weights(sample_weight, len(texts)))
-        weights = as_weights(task.weights * class_weights(self.class_weight, classes, task), len(texts))
-        task = dataclasses.replace(task, weights=(weights / weights[weights > 0].mean()).astype(np.float32))
-        if not task.weights.all():
-            rows = np.flatnonzero(task.weights)
-            texts, task = [texts[row] for row in rows], take_task(task, rows)
-        return texts, task, classes
-
-    def _start(self, texts: list[str], task: Task, held_out: np.ndarray) -> tuple[TextModel, Examples]:
-        visible = dataclasses.replace(task, weights=task.weights.copy())
-        visible.weights[held_out] = 0
-        options = {"max_length": self.max_length, "precision": self.precision}
-        start = model_class(self._kind()).start
-        model, features = start(os.fspath(self.model), texts, visible, get_device(self.device), **options)
-        return model, Examples(features, task)
-
-    def _recipe(self, model: TextModel, examples: Examples) -> Recipe:
-        chosen = {name: getattr(self, name) for name in ("epochs", "batch_size", "learning_rate", "accumulation")}
-        chosen = {name: np.asarray(value).item() for name, value in chosen.items() if value is not None}
-        return dataclasses.replace(model.recipe(examples.features, examples.task), **chosen)
 
     # What was learnt
 
@@ -209,7 +127,10 @@ class TextClassifier(Settings):
     # Predicting
 
     def predict(self, texts: Any) -> Any:
-        """An array of labels, with None where it abstains; or, with several labels a text, a list of lists."""
+        """An array of labels, with None where it abstains; or, with several labels a text, a list of lists.
+
+        Here and in the other predicting methods, `texts` may also be a `Path`, a list of them, or a stream of batches.
+        """
         fitted = self._learnt()
         if fitted.multi_label:
             return [labels for logits in self._logits(texts) for labels in self._decide(logits)]
@@ -250,25 +171,30 @@ class TextClassifier(Settings):
         """A float32 vector for each text."""
         return _joined([self.model_.encode(chunk) for chunk in self._chunks(texts)])
 
-    def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
-        """The share of texts predicted exactly right. An abstention counts as wrong."""
-        predicted = as_list(self.predict(texts), "texts")
-        given = Labels(labels, len(predicted))
-        if not predicted:
+    def score(self, texts: Any, labels: Any = None, sample_weight: Any = None) -> float:
+        """The share of texts predicted exactly right. An abstention counts as wrong. It takes what `fit` takes."""
+        right, total = 0.0, 0.0
+        for batch, given, weights in batches_to_judge((texts, labels, sample_weight), self.classes_, self.multi_label_):
+            pairs = zip(as_list(self.predict(batch), "texts"), given.rows, strict=True)
+            hits = [set(mine) == set(theirs) if given.multi_label else mine == theirs for mine, theirs in pairs]
+            right, total = right + weights[np.array(hits, bool)].sum(), total + weights.sum()
+        if not total:
             raise ValueError("there are no texts to score")
-        _check_same_kind_of_labels(self.multi_label_, given.multi_label)
-        pairs = zip(predicted, given.rows, strict=True)
-        right = [set(mine) == set(theirs) if given.multi_label else mine == theirs for mine, theirs in pairs]
-        return float(np.average(right, weights=as_weights(sample_weight, len(right))))
+        return float(right / total)
 
-    def evaluate(self, texts: Any, labels: Any) -> "Report":
-        """Accuracy, each class's precision, recall and F1, the confusion matrix and the worst mistakes."""
-        from lightkern.evaluation import evaluate
+    def evaluate(self, texts: Any, labels: Any = None) -> "Report":
+        """Accuracy, each class's precision, recall and F1, the confusion matrix and the worst mistakes. It takes what
+        `fit` takes."""
+        from lightkern.evaluation import Evaluation
 
-        given = Labels(labels, len(texts := as_texts(texts)))
-        _check_same_kind_of_labels(self.multi_label_, given.multi_label)
-        probabilities = self.predict_proba(texts)
-        return evaluate(texts, given.rows, self.decide(probabilities), probabilities, self.classes_, self.history_)
+        evaluation = Evaluation(self.classes_, self.multi_label_)
+        with cuts_reported_once():
+            for batch, given, _ in batches_to_judge((texts, labels, None), self.classes_, self.multi_label_):
+                rows = iter(given.rows)
+                for chunk in self._chunks(batch):
+                    probabilities = self.predict_proba(chunk)
+                    evaluation.add(chunk, itertools.islice(rows, len(chunk)), self.decide(probabilities), probabilities)
+        return evaluation.report(self.history_)
 
     def _decide(self, logits: np.ndarray) -> Any:
         return self.decide(self._learnt().calibration.probabilities(logits))
@@ -278,29 +204,31 @@ class TextClassifier(Settings):
 
     def _chunks(self, texts: Any) -> Iterator[list[str]]:
         """At least one run of texts, each short enough to bound the logits' memory and to keep a bar moving."""
-        texts, fitted = as_texts(texts), self._learnt()
+        batches, fitted = text_batches(texts), self._learnt()
         size = max(1, min(fitted.model.texts_a_call, MOST_LOGITS // len(fitted.classes)))
-        if len(texts) <= size:
-            yield texts
+        total = len(batches[0]) if isinstance(batches, tuple) else None
+        if total is not None and total <= size:
+            yield from batches
             return
-        with cuts_reported_once(), progress("predicting", len(texts), "texts") as advance:
-            for start in range(0, len(texts), size):
-                yield (chunk := texts[start : start + size])
-                advance(len(chunk))
+        with cuts_reported_once(), progress("predicting", total, "texts") as advance:
+            for batch in batches:
+                for start in range(0, len(batch) or 1, size):
+                    yield (chunk := batch[start : start + size])
+                    advance(len(chunk))
 
     # Saving
 
     def save(self, folder: Folder) -> None:
         """Write the model for `lightkern.load`. An interrupted save leaves the folder's old model whole."""
-        files.save(folder, *self._export())
+        self._learnt().ranks.write_once(folder, lambda: files.save(folder, *self._export()))
 
     def export(self, folder: Folder) -> None:
         """Write a fine-tuned encoder as a folder for `transformers`, or sentence-transformers if it is mean-pooled."""
         fitted = self._learnt()
         if not hasattr(fitted.model, "export_pretrained"):
             raise TypeError("only a transformer can be exported; use save for this model")
-        calibration = fitted.calibration
-        fitted.model.export_pretrained(folder, fitted.classes, fitted.multi_label, calibration.scale, calibration.bias)
+        write, scale, bias = fitted.model.export_pretrained, fitted.calibration.scale, fitted.calibration.bias
+        fitted.ranks.write_once(folder, lambda: write(folder, fitted.classes, fitted.multi_label, scale, bias))
 
     def _export(self) -> Exported:
         config, arrays = self._learnt().export()
@@ -342,19 +270,6 @@ def load(folder: Folder, device: str | Device | None = "auto") -> TextClassifier
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise files.CheckpointError(f"the model in {folder} is damaged: {reason}") from error
     return classifier
-
-
-def _validation_data(pair: tuple[Any, Any], classes: np.ndarray, task: Task) -> tuple[list[str], Task]:
-    if len(pair) != 2 or not (texts := as_texts(pair[0])):
-        raise ValueError("validation_data must be a pair of texts and labels, and not empty")
-    given = Labels(pair[1], len(texts))
-    _check_same_kind_of_labels(task.multi_label, given.multi_label)
-    return texts, given.task(classes, np.ones(len(texts), np.float32))
-
-
-def _check_same_kind_of_labels(model_takes_lists: bool, given_lists: bool) -> None:
-    if model_takes_lists != given_lists:
-        raise ValueError(f"this model takes {'a list of labels' if model_takes_lists else 'one label'} for each text")
 
 
 def _joined(chunks: list[np.ndarray]) -> np.ndarray:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import importlib
 import importlib.util
+import itertools
 import math
 import os
 import sys
@@ -89,6 +90,21 @@ class CudaDevice(Device):
             kernel(*arguments)
 
     def capture(self, launches: Sequence[Launch]) -> Graph:
+        one_by_one = super().capture
+        stages = [
+            (one_by_one if on_host else self._capture_kernels)(list(group))
+            for on_host, group in itertools.groupby(launches, lambda launch: hasattr(launch[0], "on_host"))
+        ]
+        if len(stages) == 1:
+            return stages[0]
+
+        def graph(times: int) -> None:
+            for _, stage in itertools.product(range(times), stages):
+                stage(1)
+
+        return graph
+
+    def _capture_kernels(self, launches: Sequence[Launch]) -> Graph:
         with self.current():
             # A stream of its own keeps other threads' work out of the graph.
             stream = self._cupy.cuda.Stream(non_blocking=True)
@@ -141,6 +157,9 @@ class CudaDevice(Device):
         self._copy(array.ctypes.data, buffer, self._runtime.memcpyDeviceToHost)
         self.synchronize()
         return array
+
+    def peek(self, buffer: Array) -> np.ndarray:
+        return self.download(buffer)
 
     def clone(self, buffer: Array) -> Array:
         copy = self.allocate(buffer.shape, buffer.dtype)
@@ -217,6 +236,14 @@ def open_cuda_device(index: int) -> Device:
     if isinstance(outcome, str):
         raise DeviceError(outcome)
     return outcome
+
+
+def count_cards() -> int:
+    """0 if CUDA cannot be used. No card is opened."""
+    try:
+        return _count_cards(_import_cupy().cuda.runtime)
+    except DeviceError:
+        return 0
 
 
 def _has_driver() -> bool:

@@ -5,7 +5,7 @@ import importlib
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,7 @@ from lightkern_kernels.interface import Array
 Shape = tuple[int, ...]
 Launch = tuple[Callable[..., None], tuple[Any, ...]]
 Graph = Callable[[int], None]  # runs its launches that many times
+Function = TypeVar("Function", bound=Callable[..., None])
 
 
 class DeviceError(RuntimeError):
@@ -40,6 +41,12 @@ def assume(owner: object, *attributes: str) -> None:
     """Say that the launches being made depend on these attributes: a replay records afresh if one changes."""
     if active := recorder.get():
         active.assume(owner, *attributes)
+
+
+def on_host(function: Function) -> Function:
+    """Mark a function to be launched that reads and writes buffers from the host. A GPU's graph stops for it."""
+    function.on_host = True  # type: ignore[attr-defined]
+    return function
 
 
 def forbid_while_recording(action: str, remedy: str) -> None:
@@ -134,11 +141,16 @@ class Device:
     def write(self, buffer: Array, array: np.ndarray) -> None:
         """Copy a host array of any layout into a buffer of its shape, converting to the buffer's type. It is
         ordered with the launches, and `array` may be changed as soon as this returns."""
-        buffer[...] = array
+        if array is not buffer:
+            buffer[...] = array
 
     def download(self, buffer: Array) -> np.ndarray:
         """A copy on the host, after all launched work."""
         return buffer.copy()
+
+    def peek(self, buffer: Array) -> np.ndarray:
+        """`download`, without the copy where the buffer is on the host already."""
+        return buffer
 
     def read(self, buffer: Array) -> np.ndarray:
         """`download`, refused inside a step that is being recorded."""

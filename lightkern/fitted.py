@@ -10,6 +10,7 @@ from lightkern.calibration import Calibration
 from lightkern.device import Device, get_device
 from lightkern.inputs import Labels
 from lightkern.models.base import TextModel
+from lightkern.ranks import ALONE, Ranks
 
 Exported = tuple[dict[str, Any], dict[str, np.ndarray]]
 
@@ -32,6 +33,7 @@ class Fitted:
     classes: np.ndarray
     calibration: Calibration
     history: list[dict[str, Any]]
+    ranks: Ranks = ALONE  # that trained it, and each hold a copy
 
     def __post_init__(self) -> None:
         self._for_forks = None if self.device.survives_fork else self.export()

@@ -73,21 +73,7 @@ class Labels:
 
     def classes(self) -> np.ndarray:
         """The distinct labels, sorted, in an array whose elements have the labels' own type."""
-        distinct = set(self.flat)
-        kinds = {_kind(kind) for kind in set(map(type, self.flat))}
-        if None in kinds or any(
-            isinstance(label, float | np.floating) and not math.isfinite(label) for label in distinct
-        ):
-            bad = next(
-                x for x in self.flat if _kind(type(x)) is None or (_kind(type(x)) == "float" and not math.isfinite(x))
-            )
-            raise ValueError(f"a label is {bad!r:.40}; labels must be strings, numbers or bools, and none missing")
-        if len(kinds) > 1:
-            raise TypeError(f"labels mix {' and '.join(sorted(map(str, kinds)))}; give them all one type")
-        if len(distinct) > MOST_CLASSES:
-            raise ValueError(
-                f"there are {len(distinct):,} classes, past the limit of {MOST_CLASSES:,}; are these labels?"
-            )
+        distinct, kinds = check_labels(self.flat)
         if len(distinct) < 2 - self.multi_label:
             raise ValueError(f"training needs at least two classes, but the labels hold only {sorted(distinct)}")
         return np.array(sorted(distinct), self.dtype or (object if kinds == {"str"} else None))
@@ -103,27 +89,59 @@ class Labels:
         )
 
 
+def check_labels(labels: list[Any]) -> tuple[set[Any], set[str | None]]:
+    """The distinct labels, and their one kind."""
+    distinct = set(labels)
+    kinds = {_kind(kind) for kind in set(map(type, labels))}
+    if None in kinds or any(isinstance(label, float | np.floating) and not math.isfinite(label) for label in distinct):
+        bad = next(x for x in labels if _kind(type(x)) is None or (_kind(type(x)) == "float" and not math.isfinite(x)))
+        raise ValueError(f"a label is {bad!r:.40}; labels must be strings, numbers or bools, and none missing")
+    if len(kinds) > 1:
+        raise TypeError(f"labels mix {' and '.join(sorted(map(str, kinds)))}; give them all one type")
+    if len(distinct) > MOST_CLASSES:
+        raise ValueError(f"there are {len(distinct):,} classes, past the limit of {MOST_CLASSES:,}; are these labels?")
+    return distinct, kinds
+
+
+def check_same_kind_of_labels(model_takes_lists: bool, given_lists: bool) -> None:
+    if model_takes_lists != given_lists:
+        raise ValueError(f"this model takes {'a list of labels' if model_takes_lists else 'one label'} for each text")
+
+
 def _kind(kind: type) -> str | None:
     kinds: dict[str, Any] = {"str": str, "bool": bool | np.bool_, "int": numbers.Integral, "float": float | np.floating}
     return next((name for name, types in kinds.items() if issubclass(kind, types)), None)
 
 
-def as_weights(values: Any, texts: int) -> np.ndarray:
+def as_weights(values: Any, texts: int, may_all_be_zero: bool = False) -> np.ndarray:
     weights = np.ones(texts) if values is None else np.array(as_list(values, "sample_weight"), np.float64)
     if weights.shape != (texts,):
         raise ValueError(f"there are {texts} texts, but sample_weight has shape {weights.shape}")
-    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+    if not (np.isfinite(weights) & (weights >= 0)).all() or not (may_all_be_zero or weights.any()):
         raise ValueError("sample_weight must be finite and not negative, and above 0 for some texts")
     return weights
 
 
-def class_weights(class_weight: str | Mapping[Any, float] | None, classes: np.ndarray, task: Task) -> np.ndarray:
-    """The weight that each text gets from its class, or the mean of its classes' weights."""
-    if class_weight is None:
-        return np.ones(len(task.weights))
+def _memberships(task: Task) -> tuple[np.ndarray, np.ndarray, Any]:
+    """A class and a row for each label, and each row's number of labels."""
     targets = task.targets
     ids, counts = (targets.ids, np.diff(targets.offsets)) if isinstance(targets, Bags) else (targets, 1)
-    rows = np.repeat(np.arange(len(task.weights)), counts)
+    return ids, np.repeat(np.arange(len(task.weights)), counts), counts
+
+
+def class_sizes(task: Task) -> np.ndarray:
+    ids, rows, _ = _memberships(task)
+    return np.bincount(ids, task.weights[rows], task.outputs)
+
+
+def class_weights(
+    class_weight: str | Mapping[Any, float] | None, classes: np.ndarray, task: Task, sizes: Any
+) -> np.ndarray:
+    """The weight that each text gets from its class, or the mean of its classes' weights. `sizes` are the
+    `class_sizes` of all the data."""
+    if class_weight is None:
+        return np.ones(len(task.weights))
+    ids, rows, counts = _memberships(task)
     if isinstance(class_weight, Mapping):
         if unknown := class_weight.keys() - set(classes.tolist()):
             raise ValueError(f"class_weight names {unknown.pop()!r}, which is not one of the classes")
@@ -131,7 +149,6 @@ def class_weights(class_weight: str | Mapping[Any, float] | None, classes: np.nd
         if not (np.isfinite(by_class) & (by_class >= 0)).all():
             raise ValueError("class_weight must be finite and not negative")
     elif class_weight == "balanced":
-        sizes = np.bincount(ids, task.weights[rows], len(classes))
         by_class = np.divide(sizes.mean(), sizes, out=np.zeros(len(sizes)), where=sizes > 0)
     else:
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")

@@ -29,7 +29,8 @@ class Generator:
             self._states[device] = device.upload(self._first_state)
         return self._states[device]
 
-    def draw_key(self, device: Device) -> Array:
+    def draw_key(self, device: Device, rows: int, row_size: int) -> Array:
+        """For a mask that numbers its elements row by row. The shape matters only where ranks share the rows out."""
         key = device.empty((2,), np.uint32)
         device.launch(device.kernels.draw_key, key, self.state(device))
         return key

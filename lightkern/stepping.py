@@ -128,7 +128,7 @@ class Stepper:
             device.empty((self.batch_size + 1,), np.int32),
             None if self._features.weights is None else device.empty((capacity,)),
         )
-        key = generator().draw_key(device) if rate else None
+        key = generator().draw_key(device, capacity, 1) if rate else None
         device.launch(kernels.take_bags, batch, self._features, picks, key, rate)
         logits = self.model(batch)
         if isinstance(self._targets, Bags):

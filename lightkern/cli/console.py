@@ -1,14 +1,8 @@
-"""Messages and progress bars for the person at the terminal."""
+"""Messages for the person at the terminal."""
 
 import os
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, TextIO
-
-from lightkern.progress import progress
-
-if TYPE_CHECKING:
-    from lightkern.text.files.reader import Batch, Reader
+from typing import TextIO
 
 
 def say(message: str, stream: TextIO | None = None, end: str = "\n") -> None:
@@ -24,14 +18,3 @@ def abandon(stream: TextIO) -> None:
     """Send the rest of a stream nowhere, so that Python does not complain of it at exit."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
-
-
-def with_progress(reader: "Reader") -> Iterator["Batch"]:
-    """The reader's batches, with a bar on a terminal if they take over a second."""
-    shown = 0
-    with progress("reading", reader.size, "bytes" if reader.size else "rows") as advance:
-        for batch in reader:
-            yield batch
-            done = reader.bytes_read() if reader.size else reader.rows
-            advance(done - shown)
-            shown = done

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lightkern.cli.arguments import add_file_flags, add_saved_model, load_model, open_file, portions
-from lightkern.cli.console import say, with_progress
+from lightkern.cli.console import say
 from lightkern.text.display import as_json
 
 
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     to_class = _class_finder(classes)
     evaluation = Evaluation(classes, classifier.multi_label_)
     with open_file(arguments.file, arguments, labelled=True, known=list(map(str, classes))) as reader:
-        for texts, labels in with_progress(reader):
+        for texts, labels in reader.with_progress():
             if classifier.multi_label_:
                 labels = [list(map(to_class, several)) for several in as_lists(labels)]
             elif reader.multi_label:

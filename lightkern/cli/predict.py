@@ -18,7 +18,7 @@ from lightkern.cli.arguments import (
     open_file,
     portions,
 )
-from lightkern.cli.console import say, with_progress
+from lightkern.cli.console import say
 from lightkern.cli.output import OUTPUT_FORMATS, Answer, Writer, output_format, output_stream
 from lightkern.text.files.options import FileError, FileOptions
 
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.out and os.path.exists(arguments.out) and os.path.samefile(arguments.out, arguments.file):
                 raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
             to_terminal = sys.stdout.isatty() and not arguments.out
-            batches = (batch.texts for batch in (reader if to_terminal else with_progress(reader)))
+            batches = (batch.texts for batch in (reader if to_terminal else reader.with_progress()))
         classifier = load_model(arguments)
         top_k = arguments.top_k and min(arguments.top_k, len(classifier.classes_))
         writer = Writer(cleanup.enter_context(output_stream(arguments.out)), format, classifier.multi_label_, top_k)

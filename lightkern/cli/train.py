@@ -8,7 +8,7 @@ from typing import Any
 
 import lightkern
 from lightkern.cli.arguments import add_file_flags, add_running_flags, count, number, open_file, positive
-from lightkern.cli.console import say, with_progress
+from lightkern.cli.console import say
 from lightkern.text.display import counted, printable
 
 _SETTINGS = (
@@ -94,7 +94,7 @@ def _read(
     texts, labels, multi_label = [], [], False
     for path in paths:
         reader = open_file(path, arguments, labelled=True, known=known)
-        for batch in with_progress(reader):
+        for batch in reader.with_progress():
             texts += batch.texts
             labels += batch.labels
         multi_label |= reader.multi_label

@@ -1,5 +1,6 @@
 """`+ - * /` with broadcasting, ReLU, tanh and dropout."""
 
+import math
 import numbers
 
 import numpy as np
@@ -90,7 +91,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
         raise ValueError(f"dropout: p must be at least 0 and below 1, not {p}")
     if not training or p == 0:
         return x
-    key = generator().draw_key(device)
+    key = generator().draw_key(device, math.prod(x.shape[:1]), math.prod(x.shape[1:]))
 
     def masked(values: Array) -> Array:
         out = device.empty(values.shape, values.dtype)

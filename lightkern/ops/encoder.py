@@ -37,8 +37,9 @@ class Options(NamedTuple):
     attention_dropout: float
 
 
-def _dropout(device: Device, rate: float) -> Dropout:
-    return Dropout(generator().draw_key(device) if rate else device.empty((2,), np.uint32), float(rate))
+def _dropout(device: Device, rate: float, rows: int, row_size: int) -> Dropout:
+    key = generator().draw_key(device, rows, row_size) if rate else device.empty((2,), np.uint32)
+    return Dropout(key, float(rate))
 
 
 def _counting(device: Device, stop: int) -> Array:
@@ -59,7 +60,7 @@ class _Normalization:
     def __init__(self, out: Array, layer: Affine, options: Options, bfloat16: bool, for_backward: bool) -> None:
         self.device = device = layer.weight.device
         self.norm = Norm(layer.weight.data, layer.bias.data, float(options.epsilon))
-        self.dropout = _dropout(device, options.dropout)
+        self.dropout = _dropout(device, options.dropout, *out.shape)
         (rows, width), dtype = out.shape, BFLOAT16 if bfloat16 else out.dtype
         operand, units = (device.empty((rows * wanted, width), dtype) for wanted in (bfloat16, for_backward))
         self.out = Normalized(out, operand, units, device.empty((len(units),), out.dtype))
@@ -126,7 +127,7 @@ def attend(asking: Rows, asked: Rows, layers: tuple[Affine, Affine, Affine, Affi
         options.longest,
     )
     mixed, log_sums = device.empty((rows, width), dtype), device.empty((rows, options.heads), asking.tensor.dtype)
-    dropout = _dropout(device, options.attention_dropout)
+    dropout = _dropout(device, options.attention_dropout, rows, options.heads * options.longest)
     scratch = kernels.attention_workspace_bytes(rows, len(asked.operand), width, options.heads, options.longest)
     device.launch(kernels.attention_forward, mixed, log_sums, device.workspace(scratch), attention, dropout)
     projection = Product(mixed, output, asking.live)

@@ -39,6 +39,10 @@ class Vocabulary:
         """WORD, PAIR or PIECE for each feature; 0 for UNKNOWN."""
         return (self.keys >> u64(KIND_SHIFT)).astype(np.uint8)
 
+    def ids(self, keys: np.ndarray) -> np.ndarray:
+        """The id of each of the flat `keys`, or UNKNOWN."""
+        return find(self._slots, keys)
+
     def words(self) -> tuple[list[str], np.ndarray]:
         """The words, in lower case and decomposed (NFKD), and their ids."""
         tokens = tokenize([self.spellings])

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from lightkern.progress import progress
 from lightkern.text.display import counted, printable, quoted
 from lightkern.text.files.columns import find_layout
 from lightkern.text.files.formats import open_table
@@ -99,9 +100,15 @@ class Reader:
             labels += batch.labels
         return Batch(texts, as_lists(labels) if self.multi_label and not isinstance(labels[0], list) else labels)
 
-    def bytes_read(self) -> int:
-        """Out of `size`, for a file that has one."""
-        return self._file.tell()
+    def with_progress(self) -> Iterator[Batch]:
+        """The batches, with a bar on a terminal if they take over a second."""
+        shown = 0
+        with progress("reading", self.size, "bytes" if self.size else "rows") as advance:
+            for batch in self:
+                yield batch
+                done = self._file.tell() if self.size else self.rows
+                advance(done - shown)
+                shown = done
 
     def summary(self) -> str:
         """What has been read so far, for people."""
@@ -118,6 +125,10 @@ class Reader:
         if self.skipped:
             lines.append(f"Skipped {counted(self.skipped.total(), 'row')}: {self._skipped_summary()}")
         return "\n".join(lines)
+
+    def warn_of_skipped_rows(self) -> None:
+        if self.skipped.keys() & {"with no text", "with no label"}:
+            warnings.warn(f"{printable(self.path)}: {self.summary().splitlines()[-1]}", stacklevel=3)
 
     def _batches_of_cells(self) -> Iterator[list[list[Any]]]:
         """Row numbers, text cells and any label cells."""
@@ -203,8 +214,7 @@ def read_labelled(path: str | os.PathLike[str], **options: Any) -> Batch:
     """
     reader = Reader(path, FileOptions(**options))
     batch = reader.read()
-    if reader.skipped.keys() & {"with no text", "with no label"}:
-        warnings.warn(f"{printable(path)}: {reader.summary().splitlines()[-1]}", stacklevel=2)
+    reader.warn_of_skipped_rows()
     return batch
 
 
