@@ -26,6 +26,7 @@ class Settings:
     max_length: int | None = None
     precision: str = "auto"
     accumulation: int = 1
+    frozen: bool = False
 
     _estimator_type = "classifier"
 
@@ -64,6 +65,10 @@ class Settings:
         self._check_abstention()
         if self.precision not in ("auto", "bfloat16", "float32"):
             raise ValueError(f"precision must be 'auto', 'bfloat16' or 'float32', not {self.precision!r}")
+        if self.frozen not in (True, False):
+            raise ValueError(f"frozen must be True or False, not {self.frozen!r}")
+        if self.frozen and self.model == "bag":
+            raise ValueError("frozen needs a pretrained encoder as the model; the bag model has nothing to freeze")
 
     def _check_abstention(self) -> None:
         self._check("abstain_below", numbers.Real, 0, math.nextafter(1, 2), "a probability, from 0 to 1")

@@ -16,11 +16,21 @@ from typing import NamedTuple, Protocol
 from lightkern_kernels.interface import Array, Kernels
 
 LARGEST_HEAD = 128
+MOST_INT8_INPUTS = 1 << 16  # so that a sum of products of bytes fits in int32
+SMALLEST_STEP = 1e-30  # between the levels that a row is rounded to
 
 
 class Weights(NamedTuple):
     master: Array  # [outputs, inputs]
     packed: Array  # what `pack_weights` made of it; left out when the operands are reals
+
+
+class Int8Weights(NamedTuple):
+    """The matrix `values * scales[:, None]`, where `values` is int8 [outputs, inputs]."""
+
+    packed: Array  # what `pack_int8` made of `values`
+    scales: Array  # [outputs]
+    sums: Array  # [outputs], real: of each row of `values`
 
 
 class Dropout(NamedTuple):
@@ -103,6 +113,28 @@ class LinearKernels(Protocol):
         self, grad_weights: Array, grad_bias: Array, workspace: Array, grad_out: Array, x: Array, live: Array
     ) -> None:
         """From operands, the real `grad_weights = grad_out.T @ x` and the optional `grad_bias = grad_out.sum(0)`."""
+
+
+class Int8Kernels(Protocol):
+    """Products with int8 weights, for prediction. `inputs` is a multiple of 4, and at most MOST_INT8_INPUTS."""
+
+    def prefers_int8(self) -> bool:
+        """Not a launch: whether these kernels are the fast way here. A backend that never says so has no others."""
+
+    def int8_packed_size(self, outputs: int, inputs: int) -> int:
+        """Not a launch: how many int8 `pack_int8` writes."""
+
+    def pack_int8(self, packed: Array, values: Array) -> None:
+        """Copy int8 [outputs, inputs] into the backend's own flat layout."""
+
+    def int8_workspace_bytes(self, inputs: int) -> int:
+        """Not a launch: how much scratch `int8_linear_forward` needs."""
+
+    def int8_linear_forward(
+        self, out: Array, workspace: Array, x: Array, weights: Int8Weights, bias: Array, live: Array
+    ) -> None:
+        """`linear_forward`, after each row of `x` is rounded to multiples of its own step: the span of the row and 0,
+        over 254. That makes at most 256 levels, one of which is 0. A row that is not finite gives NaN."""
 
 
 class GeluKernels(Protocol):
@@ -219,5 +251,7 @@ class PoolingKernels(Protocol):
         """`grad_out * (1 - out ** 2)`."""
 
 
-class Backend(Kernels, LinearKernels, GeluKernels, NormKernels, AttentionKernels, PoolingKernels, Protocol):
+class Backend(
+    Kernels, LinearKernels, Int8Kernels, GeluKernels, NormKernels, AttentionKernels, PoolingKernels, Protocol
+):
     """All the kernels of a backend."""

@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from lightkern.autograd import Tensor, no_grad, tensor
-from lightkern.device import Device
+from lightkern.autograd import Parameter, Tensor, no_grad, tensor
+from lightkern.device import Device, Shape
 from lightkern.models.base import Recipe, Task, TextModel
 from lightkern.models.pretrained.families import Configuration
 from lightkern.models.pretrained.heads import build_head, describe_head, stock_head
@@ -27,6 +27,7 @@ from lightkern.replay import Replay
 from lightkern.text.subwords import Tokenizer
 from lightkern_kernels.interface import Bags
 
+READING_OPTIONS = ("max_length", "precision")
 SENTENCE_HEAD = ("dropout", "classifier")
 HEAD_RATE_SCALE = 30  # a new last layer has much further to go than the pretrained ones
 
@@ -51,7 +52,12 @@ class EncoderModel(TextModel):
         self.finish()
 
     @classmethod
-    def start(cls, name: str, texts: list[str], task: Task, device: Device, **options: Any) -> tuple[Self, Bags]:
+    def start(cls, name: str, texts: list[str], task: Task, device: Device, **options: Any) -> tuple[Any, Bags]:
+        kind = _variant(options) or cls
+        return kind._start(name, texts, task, device, **{key: options[key] for key in options.keys() & READING_OPTIONS})
+
+    @classmethod
+    def _start(cls, name: str, texts: list[str], task: Task, device: Device, **options: Any) -> tuple[Self, Bags]:
         with naming(name):
             pretrained = Pretrained(name)
             model = cls._from_pretrained(pretrained, task.outputs, device, **options)
@@ -78,6 +84,10 @@ class EncoderModel(TextModel):
             _head_names(pretrained.origin), pretrained.configuration.head_dropout, encoder.width, outputs
         )
         return cls(encoder, tokenizer, build_head(layers, encoder.width, device), pretrained.origin)
+
+    @property
+    def outputs(self) -> int:
+        return [layer[1] for layer in describe_head(self.head) if layer[0] == "linear"][-1]
 
     def _named_linears(self) -> list[tuple[str, Linear]]:
         """The stock head's linear layers, by their names in a checkpoint."""
@@ -120,12 +130,15 @@ class EncoderModel(TextModel):
         self._replay = functools.cache(functools.partial(Replay, self.encoder))  # one for each device
 
     def feature_logits(self, features: Bags) -> np.ndarray:
+        return self._head_logits(self.vectors(features))
+
+    def _head_logits(self, vectors: np.ndarray) -> np.ndarray:
         with self._predicting():
-            return self.head(tensor(self.vectors(features), device=self.encoder.device)).numpy()
+            return self.head(tensor(vectors, device=self.encoder.device)).numpy()
 
     def encode(self, texts: list[str]) -> np.ndarray:
         """What the head reads; at length 1 if the model's sentence-transformers pipeline normalizes."""
-        vectors = self.vectors(self.features(texts))
+        vectors = self.vectors(self.tokenizer(texts))
         if self.origin and self.origin.unit_length:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
@@ -156,7 +169,14 @@ class EncoderModel(TextModel):
             if was_training:
                 self.train()
 
+    def quantized(self) -> "EncoderModel":
+        """A smaller and faster copy, with its matrices in int8."""
+        return _variant({"int8": True}).from_model(self)
+
     # Saving
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return self.state_dict()
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         config = {
@@ -167,14 +187,24 @@ class EncoderModel(TextModel):
             "head": describe_head(self.head),
             "origin": self.origin and dataclasses.asdict(self.origin),
         }
-        return config, self.state_dict() | {"tokenizer": np.frombuffer(self.tokenizer.definition.encode(), np.uint8)}
+        return config, self._arrays() | {"tokenizer": np.frombuffer(self.tokenizer.definition.encode(), np.uint8)}
 
     @classmethod
-    def restore(cls, config: dict[str, Any], arrays: dict[str, np.ndarray], outputs: int, device: Device) -> Self:
+    def restore(cls, config: dict[str, Any], arrays: dict[str, np.ndarray], outputs: int, device: Device) -> Any:
+        return (_variant(config) or cls)._restore(config, arrays, outputs, device)
+
+    @classmethod
+    def _read(cls, arrays: dict[str, np.ndarray], name: str, shape: Shape, device: Device) -> np.ndarray | Parameter:
+        if arrays[name].dtype.kind in "biu":
+            raise ValueError(f"its {name} holds {arrays[name].dtype}, not real numbers")
+        return arrays[name].astype(np.float32, copy=False)
+
+    @classmethod
+    def _restore(cls, config: dict[str, Any], arrays: dict[str, np.ndarray], outputs: int, device: Device) -> Self:
         architecture = Architecture(**config["architecture"])
         options = {"mean": bool(config["mean"]), "precision": config["precision"], "device": device}
         encoder = Encoder(
-            architecture, lambda name, _: arrays[f"encoder.{name}"].astype(np.float32, copy=False), **options
+            architecture, lambda name, shape: cls._read(arrays, f"encoder.{name}", shape, device), **options
         )
         tokenizer = Tokenizer(arrays["tokenizer"].tobytes().decode(), config["max_length"], architecture.vocabulary)
         widths = [layer[1] for layer in config["head"] if layer[0] == "linear"]
@@ -224,6 +254,14 @@ def load_published(name: str | os.PathLike[str], device: Device) -> tuple[Encode
         for layer_name, layer in model._named_linears():
             _read_layer(layer, layer_name, read)
     return model.eval(), classes, multi_label
+
+
+def _variant(flags: dict[str, Any]) -> Any:
+    """The subclass that some options or a saved configuration ask for, if any. Their modules import this one."""
+    from lightkern.models.frozen import FrozenEncoderModel
+    from lightkern.models.int8 import Int8EncoderModel
+
+    return Int8EncoderModel if flags.get("int8") else FrozenEncoderModel if flags.get("frozen") else None
 
 
 def _read_layer(layer: Linear, name: str, read: Callable[[str], np.ndarray]) -> None:

@@ -17,7 +17,7 @@ from lightkern_kernels.interface import Bags
 
 PRECISIONS = ("auto", "bfloat16", "float32")
 
-WeightSource = Callable[[str, Shape], np.ndarray]  # a parameter's name and shape -> its first values
+WeightSource = Callable[[str, Shape], np.ndarray | Parameter]  # a parameter's name and shape -> its first values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +99,8 @@ class Encoder(Module):
         def make(name: str, shape: Shape) -> Parameter:
             if (values := weights(name, shape)).shape != shape:
                 raise ValueError(f"the encoder's {name} is {values.shape}, but its configuration needs {shape}")
+            if isinstance(values, Parameter):  # such as a matrix held in int8
+                return values
             return Parameter(values, requires_grad=values.size > 0, device=target)
 
         self.words = make("words", (architecture.vocabulary, width))

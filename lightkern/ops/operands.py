@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lightkern.autograd import Parameter, Tensor
-from lightkern.device import assume
-from lightkern_kernels.encoder_interface import Weights
+from lightkern.device import Device, assume
+from lightkern_kernels.encoder_interface import Int8Weights, Weights
 from lightkern_kernels.interface import Array
 
 BFLOAT16 = np.dtype(np.uint16)  # how buffers hold it
@@ -23,6 +23,17 @@ class Affine(Protocol):
     def weight(self) -> Tensor: ...
     @property
     def bias(self) -> Tensor: ...
+
+
+class Int8Matrix(Parameter):
+    """The weights `values * scales[:, None]`, kept in int8 on a device that `prefers_int8`. Nothing trains them."""
+
+    def __init__(self, values: np.ndarray, scales: np.ndarray, device: Device) -> None:
+        Tensor.__init__(self, device.adopt(values), device)
+        packed = device.allocate((device.kernels.int8_packed_size(*values.shape),), np.int8)
+        device.run(device.kernels.pack_int8, (packed, self.data))
+        sums = values.sum(axis=1, dtype=np.int32).astype(np.float32)
+        self.weights = Int8Weights(packed, device.upload(scales), device.upload(sums))
 
 
 def _packed(weight: Tensor) -> Array:
@@ -45,15 +56,22 @@ class Product:
 
     def __init__(self, x: Array, layer: Affine, live: Array, biased: bool = False) -> None:
         self.x, self.layer, self.live, self.biased = x, layer, live, biased
-        self.device, weight = layer.weight.device, layer.weight
-        self.weights = Weights(
-            weight.data, _packed(weight) if x.dtype == BFLOAT16 else self.device.empty((0,), BFLOAT16)
-        )
+        self.device = layer.weight.device
+
+    @property
+    def weights(self) -> Weights:
+        weight = self.layer.weight
+        return Weights(weight.data, _packed(weight) if self.x.dtype == BFLOAT16 else self.device.empty((0,), BFLOAT16))
 
     def forward(self, dtype: DTypeLike) -> Array:
-        out, bias = self.device.empty((len(self.x), len(self.layer.weight)), dtype), self.layer.bias.data
-        kernel = self.device.kernels.linear_forward
-        self.device.launch(kernel, out, self.x, self.weights, bias if self.biased else bias[:0], self.live)
+        device, kernels, weight = self.device, self.device.kernels, self.layer.weight
+        out = device.empty((len(self.x), len(weight)), dtype)
+        bias = self.layer.bias.data if self.biased else self.layer.bias.data[:0]
+        if isinstance(weight, Int8Matrix):
+            workspace = device.workspace(kernels.int8_workspace_bytes(weight.shape[1]))
+            device.launch(kernels.int8_linear_forward, out, workspace, self.x, weight.weights, bias, self.live)
+        else:
+            device.launch(kernels.linear_forward, out, self.x, self.weights, bias, self.live)
         return out
 
     def backward(self, grad_out: Array, add_to: Array | None = None) -> tuple[Array, Array | None, Array | None]:

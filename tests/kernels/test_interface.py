@@ -14,7 +14,9 @@ def test_backend_has_every_kernel_with_the_declared_parameters(backend):
     if backend == "cuda":
         pytest.importorskip("cupy")
     kernels = importlib.import_module(f"lightkern_kernels.{backend}")
-    for name in FILE_OF_KERNEL:
+    for name, file in FILE_OF_KERNEL.items():
+        if (backend, file) == ("cuda", "int8") and not kernels.prefers_int8():
+            continue
         declared = list(inspect.signature(getattr(Backend, name)).parameters)[1:]
         assert list(inspect.signature(getattr(kernels, name)).parameters) == declared, name
 

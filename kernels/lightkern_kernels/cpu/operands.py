@@ -11,6 +11,7 @@ from numba.core import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from lightkern_kernels.cpu.bytes import add_byte_products
 from lightkern_kernels.cpu.simd import (
     FLOATS,
     I32,
@@ -136,6 +137,8 @@ def add_products(typing: Any, like: Any, sums: Any, left: Any, right: Any) -> An
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         _, total, *words = values
+        if like.dtype == types.int32:
+            return add_byte_products(builder, total, *words)
         if not _is_narrow(like):
             return call_llvm(builder, "llvm.fmuladd.v16f32", FLOATS, *words, total)
         if HAS_BFLOAT16:

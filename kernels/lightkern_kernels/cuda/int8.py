@@ -1,0 +1,2 @@
+def prefers_int8() -> bool:
+    return False
