@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from lightkern.autograd import Tensor as Tensor
     from lightkern.autograd import no_grad as no_grad
     from lightkern.autograd import tensor as tensor
+    from lightkern.bulk import predict_dask as predict_dask
     from lightkern.classifier import TextClassifier as TextClassifier
+    from lightkern.classifier import distill as distill
     from lightkern.classifier import load as load
     from lightkern.device import DeviceError as DeviceError
     from lightkern.device import get_device as get_device
     from lightkern.gradcheck import check_gradients as check_gradients
     from lightkern.models.pretrained.reading import load_encoder as load_encoder
     from lightkern.random import manual_seed as manual_seed
+    from lightkern.ranks import alone as alone
     from lightkern.replay import record as record
+    from lightkern.sources import Files as Files
     from lightkern.text.files.reader import read_labelled as read_labelled
     from lightkern_kernels.interface import Bags as Bags
 
@@ -26,14 +30,18 @@ if TYPE_CHECKING:
 _HOMES = {
     "Bags": "lightkern_kernels.interface",
     "DeviceError": "lightkern.device",
+    "Files": "lightkern.sources",
     "Tensor": "lightkern.autograd",
     "TextClassifier": "lightkern.classifier",
+    "alone": "lightkern.ranks",
     "check_gradients": "lightkern.gradcheck",
+    "distill": "lightkern.classifier",
     "get_device": "lightkern.device",
     "load": "lightkern.classifier",
     "load_encoder": "lightkern.models.pretrained.reading",
     "manual_seed": "lightkern.random",
     "no_grad": "lightkern.autograd",
+    "predict_dask": "lightkern.bulk",
     "read_labelled": "lightkern.text.files.reader",
     "record": "lightkern.replay",
     "tensor": "lightkern.autograd",

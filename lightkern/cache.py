@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,6 @@ class Stored(NamedTuple):
 
 
 class Cache:
-    """It is read into ordinary arrays and not mapped, because mapped pages would count as the process's memory."""
-
     def __init__(self) -> None:
         self.folder = os.environ.get("TMPDIR") or (ON_DISK if os.access(ON_DISK, os.W_OK) else tempfile.gettempdir())
         self.size = 0
@@ -29,18 +27,13 @@ class Cache:
         except OSError as error:
             raise self._explained(error) from error
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk, closing fails again to write what is left
             self._file.close()
 
     def put(self, values: np.ndarray) -> Stored:
-        """Arrays that are put one after another lie one after another."""
+        """Byte arrays that are put one after another lie one after another."""
+        self.size += -self.size % values.itemsize
         try:
             self._file.seek(self.size)
             self._file.write(np.ascontiguousarray(values).data)
@@ -56,6 +49,12 @@ class Cache:
         if self._file.readinto(values.data) != values.nbytes:
             raise OSError(f"the cache of the training data in {self.folder} was cut short")
         return values
+
+    def view(self, stored: Stored) -> np.ndarray:
+        """Like `get`, but mapped. Its pages count as the process's memory until the array is dropped."""
+        if not stored.size:
+            return np.empty(0, stored.dtype)
+        return np.asarray(np.memmap(self._file, stored.dtype, "c", stored.position, stored.size))
 
     def _explained(self, error: OSError) -> OSError:
         return OSError(

@@ -1,9 +1,12 @@
-"""Labelled texts as features on the host, and the choice of rows to hold out."""
+"""Labelled texts as features on the host, in memory or on disk, and the choice of rows to hold out."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from lightkern.cache import Cache, Stored
 from lightkern.device import get_device
 from lightkern.models.base import Task
 from lightkern_kernels.interface import Bags
@@ -25,9 +28,46 @@ class Examples:
         return Examples(take_bags(self.features, rows), take_task(self.task, rows))
 
 
+class Blocks:
+    """The examples that do not fit in memory beside the first ones. They are read back a block at a time."""
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []  # texts in each block
+        self.most_ids = self.most_labels = 0  # in any one
+        self._stored: list[Examples] = []  # with a `Stored` in place of each array
+        self._cache: Cache | None = None
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def add(self, examples: Examples) -> None:
+        self._cache = self._cache or Cache()
+        self._stored.append(_map_arrays(self._cache.put, examples))
+        self.sizes.append(len(examples))
+        self.most_ids = max(self.most_ids, len(examples.features.ids))
+        if isinstance(targets := examples.task.targets, Bags):
+            self.most_labels = max(self.most_labels, len(targets.ids))
+
+    def __getitem__(self, block: int) -> Examples:
+        assert self._cache
+        return _map_arrays(self._cache.view, self._stored[block])
+
+    def close(self) -> None:
+        if self._cache:
+            self._cache.close()
+
+
+def _map_arrays(function: Callable[[Any], Any], examples: Examples) -> Examples:
+    def mapped(value: np.ndarray | Stored | Bags | None) -> Any:
+        return None if value is None else Bags(*map(mapped, value)) if isinstance(value, Bags) else function(value)
+
+    task = replace(examples.task, targets=mapped(examples.task.targets), weights=mapped(examples.task.weights))
+    return Examples(mapped(examples.features), task)
+
+
 def take_task(task: Task, rows: np.ndarray) -> Task:
     targets = take_bags(task.targets, rows) if isinstance(task.targets, Bags) else task.targets[rows]
-    return Task(task.outputs, task.multi_label, targets, task.weights[rows])
+    return replace(task, targets=targets, weights=task.weights[rows])
 
 
 def take_bags(bags: Bags, rows: np.ndarray) -> Bags:
@@ -51,7 +91,7 @@ def dense_targets(task: Task) -> np.ndarray:
 
 def hold_out(task: Task, fraction: float, rng: np.random.Generator) -> np.ndarray:
     """That fraction of each class's rows, less of a rare class, and none if they would be too few to judge by."""
-    strata = _strata(task)
+    strata = strata_of(task)
     sizes = np.bincount(strata)
     wanted = np.minimum(sizes * min(fraction, MOST_HELD_OUT / len(strata)), sizes - KEPT_FOR_TRAINING).clip(0)
     quotas = np.floor(wanted + rng.random(len(sizes)))  # rounded at random: many small classes still add up
@@ -63,7 +103,7 @@ def hold_out(task: Task, fraction: float, rng: np.random.Generator) -> np.ndarra
     return np.sort(order[ranks < quotas[strata[order]]])
 
 
-def _strata(task: Task) -> np.ndarray:
+def strata_of(task: Task) -> np.ndarray:
     """Each text's class or, of several, the rarest."""
     if not isinstance(task.targets, Bags):
         return task.targets

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from lightkern.calibration import Calibration
 from lightkern.corpus import Corpus, from_columns, from_source, in_blocks
-from lightkern.examples import Examples, dense_targets, hold_out, take_task
+from lightkern.examples import Blocks, Examples, dense_targets, hold_out, take_task
 from lightkern.fitted import Fitted, model_class
 from lightkern.inputs import Labels, as_list, check_same_kind_of_labels, class_sizes, class_weights
 from lightkern.models.base import Recipe, Task, TextModel
@@ -31,33 +32,36 @@ class _Weighted:
     """A corpus with its classes' weights applied, its weights scaled to a mean of 1, and no row of weight 0."""
 
     def __init__(self, corpus: Corpus, classes: np.ndarray, class_weight: Any) -> None:
-        self.corpus, self.classes, self._class_weight = corpus, classes, class_weight
-        self._first, blocks = corpus.task(0, classes), range(corpus.blocks)
+        self._corpus, self._classes, self._class_weight = corpus, classes, class_weight
+        self._task = functools.lru_cache(1)(functools.partial(corpus.task, classes=classes))
+        blocks = range(corpus.blocks)
         self._sizes = None if class_weight is None else np.add.reduce([class_sizes(self._task(i)) for i in blocks])
-        weights = (self._weights(self._task(block)) for block in blocks)
-        total, rows = np.sum([(values.sum(), np.count_nonzero(values)) for values in weights], axis=0)
-        if not rows:
+        totals, rows = zip(*((x.sum(), int(np.count_nonzero(x))) for x in map(self._weights, blocks)), strict=True)
+        if not any(rows):
             raise ValueError("sample_weight and class_weight leave no text with a weight above 0")
-        self._mean = total / rows
+        self._rows, self._mean = sum(rows), sum(totals) / sum(rows)
+        # The fullest comes first, since the model is started from it.
+        self._first, *self.later = sorted((block for block in blocks if rows[block]), key=lambda block: -rows[block])
 
-    def _task(self, block: int) -> Task:
-        return self.corpus.task(block, self.classes) if block else self._first
+    def _weights(self, block: int) -> np.ndarray:
+        task = self._task(block)
+        return task.weights * class_weights(self._class_weight, self._classes, task, self._sizes)
 
-    def _weights(self, task: Task) -> np.ndarray:
-        return task.weights * class_weights(self._class_weight, self.classes, task, self._sizes)
-
-    def block(self, block: int) -> tuple[list[str], Task]:
-        texts, task = self.corpus.texts(block), self._task(block)
-        task = dataclasses.replace(task, weights=(self._weights(task) / self._mean).astype(np.float32))
-        if not task.weights.all():
-            rows = np.flatnonzero(task.weights)
+    def _block(self, block: int) -> tuple[list[str], Task]:
+        texts, weights = self._corpus.texts(block), (self._weights(block) / self._mean).astype(np.float32)
+        task = dataclasses.replace(self._task(block), weights=weights)
+        if not weights.all():
+            rows = np.flatnonzero(weights)
             texts, task = [texts[row] for row in rows], take_task(task, rows)
-        return texts, task
+        return texts, dataclasses.replace(task, texts_elsewhere=self._rows - len(texts))
+
+    def first_block(self) -> tuple[list[str], Task]:
+        return self._block(self._first)
 
     def later_blocks(self, purpose: str) -> Iterator[tuple[list[str], Task]]:
-        with progress(purpose, self.corpus.blocks - 1, "blocks") as advance:
-            for block in range(1, self.corpus.blocks):
-                yield self.block(block)
+        with progress(purpose, len(self.later), "blocks") as advance:
+            for block in self.later:
+                yield self._block(block)
                 advance(1)
 
 
@@ -80,15 +84,15 @@ class Fitting:
         on_epoch: Callable[[Epoch], None] | None,
     ) -> Fitted:
         settings, seed = self.settings, self._seed(checkpoints.saved_seed if checkpoints else None)
-        with using(Generator(seed)):
+        with using(Generator(seed)), contextlib.closing(Blocks()) as more:
             with contextlib.closing(_training_corpus(data, seed)) as corpus, cuts_reported_once():
                 classes = corpus.classes()
                 unseen = None if validation_data is None else _validation(validation_data, corpus, classes, seed)
                 fraction = settings.validation_fraction if unseen is None else 0
-                model, examples, held_out = self._start(corpus, classes, fraction, seed)
+                model, examples, held_out = self._start(corpus, classes, fraction, seed, more)
             validation = None if unseen is None else Examples(model.features(unseen[0]), unseen[1])
             recipe = self._recipe(model, examples)
-            identity = os.fspath(settings.model), settings.max_length, settings.precision, classes.tolist()
+            identity = os.fspath(settings.model), model_options(settings), classes.tolist(), corpus.checksum
             self._check_ranks_agree(identity, seed, recipe, held_out, examples, validation)
             if checkpoints:
                 checkpoints.identity = identity
@@ -101,6 +105,8 @@ class Fitting:
                 held_out=held_out,
                 checkpoints=checkpoints,
                 on_epoch=on_epoch,
+                more=more,
+                ranks=self.ranks,
             )
         calibration = Calibration.guess(examples.task, recipe.temperature)
         if outcome.validation_logits is not None:
@@ -118,15 +124,15 @@ class Fitting:
         seed = self._seed(None) + len(history)
         with using(Generator(seed)):
             if old is None:
-                model, examples, _ = self._start(corpus, classes, 0, seed)
+                model, examples, _ = self._start(corpus, classes, 0, seed, Blocks())
             else:
-                texts, task = _Weighted(corpus, classes, self.settings.class_weight).block(0)
+                texts, task = _Weighted(corpus, classes, self.settings.class_weight).first_block()
                 check_same_kind_of_labels(old.multi_label, task.multi_label)
                 model = Fitted.restore(*old.export(), old.device).model
                 examples = Examples(model.extend(texts, task), task)
             recipe = self._recipe(model, examples)
             self._check_ranks_agree(classes.tolist(), history, seed, recipe, examples)
-            epochs = train(model, examples, recipe, seed=seed).history
+            epochs = train(model, examples, recipe, seed=seed, ranks=self.ranks).history
         history = history + [entry | {"epoch": len(history) + entry["epoch"]} for entry in epochs]
         if old is not None:
             return dataclasses.replace(old, model=model, history=history, ranks=self.ranks)
@@ -138,22 +144,21 @@ class Fitting:
         return int(drawn if self.settings.random_state is None else self.settings.random_state)
 
     def _start(
-        self, corpus: Corpus, classes: np.ndarray, fraction: float, seed: int
+        self, corpus: Corpus, classes: np.ndarray, fraction: float, seed: int, more: Blocks
     ) -> tuple[TextModel, Examples, np.ndarray]:
         """An untrained model, the first block, and the rows of it that are held out. The other blocks go to `more`."""
         settings, data = self.settings, _Weighted(corpus, classes, self.settings.class_weight)
-        texts, task = data.block(0)
+        texts, task = data.first_block()
         fraction = max(fraction, min(fraction * corpus.blocks, 0.5))  # this block gives the others' share too
         held_out = hold_out(task, fraction, np.random.default_rng(seed))
         visible = dataclasses.replace(task, weights=task.weights.copy())
         visible.weights[held_out] = 0
-        options: dict[str, Any] = {"max_length": settings.max_length, "precision": settings.precision}
-        if corpus.blocks > 1:
+        kind, options = model_class(kind_of(settings)), model_options(settings)
+        if data.later and kind.learns_words:
             options["more_texts"] = (later for later, _ in data.later_blocks("counting words"))
-        start = model_class(kind_of(settings)).start
-        model, features = start(os.fspath(settings.model), texts, visible, self.device, **options)
-        if corpus.blocks > 1:
-            raise NotImplementedError
+        model, features = kind.start(os.fspath(settings.model), texts, visible, self.device, **options)
+        for texts, later in data.later_blocks("tokenizing") if data.later else ():
+            more.add(Examples(model.features(texts), later))
         return model, Examples(features, task), held_out
 
     def _recipe(self, model: TextModel, examples: Examples) -> Recipe:
@@ -168,6 +173,11 @@ class Fitting:
                 "the ranks were given different data or settings. To train one model, give each rank all the data: "
                 f"it takes its share of each batch; {ALONE_HINT}"
             )
+
+
+def model_options(settings: Settings) -> dict[str, Any]:
+    """The settings that `TextModel.start` gets."""
+    return {name: getattr(settings, name) for name in ("max_length", "precision", "frozen")}
 
 
 def kind_of(settings: Settings) -> str:
@@ -189,11 +199,13 @@ def _validation(given: Any, training: Corpus, classes: np.ndarray, seed: int) ->
     """Of a source that is larger than memory, one block: a random sample."""
     if isinstance(given, list | tuple) and not (given and names_files(given[0])):
         if len(given) != 2 or not (texts := as_list(given[0], "texts")):
-            raise ValueError("validation_data must be a pair of texts and labels, and not empty")
+            raise ValueError(
+                "validation_data must be a pair of texts and labels that is not empty, or paths, or an iterator"
+            )
         corpus = from_columns(texts, given[1], None)
         check_same_kind_of_labels(training.multi_label, corpus.multi_label)
     else:
         corpus = from_source(given, seed, classes)
         training.multi_label = corpus.multi_label = training.multi_label or corpus.multi_label
     with contextlib.closing(corpus):
-        return _Weighted(corpus, classes, None).block(0)
+        return _Weighted(corpus, classes, None).first_block()

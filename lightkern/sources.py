@@ -12,20 +12,25 @@ import numpy as np
 from lightkern.inputs import MOST_CHARACTERS, Labels, as_texts, as_weights, check_same_kind_of_labels
 
 if TYPE_CHECKING:
-    from lightkern.text.files.reader import Batch, Reader
+    from lightkern.text.files.reader import Batch
 
 Path = str | os.PathLike[str]
 Labelled = tuple[list[str], Labels, np.ndarray]  # and the weights
 
 
 class Files:
-    """A file, or a list of them, to be streamed. The options are those of `read_labelled`."""
+    """A file, or a list of them, to be streamed. The options are those of `read_labelled`.
 
-    def __init__(self, paths: Path | Iterable[Path], **options: Any) -> None:
+    `report` is given a summary of each file once it is read. Without it, skipped rows give a warning.
+    """
+
+    def __init__(
+        self, paths: Path | Iterable[Path], *, report: Callable[[str], None] | None = None, **options: Any
+    ) -> None:
         from lightkern.text.files.options import FileOptions
 
         self.paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        self.options = FileOptions(**options)
+        self.options, self._report = FileOptions(**options), report
         for path in self.paths:
             os.stat(path)  # or the last shard's name would be found to be wrong an hour later
 
@@ -36,11 +41,10 @@ class Files:
             options: dict[str, Any] = {"labelled": labelled, "known_labels": known_labels}
             with Reader(path, self.options, longest_text=MOST_CHARACTERS, **options) as reader:
                 yield from reader.with_progress()
-            self.report(reader)
-
-    def report(self, reader: "Reader") -> None:
-        """Called when a file has been read."""
-        reader.warn_of_skipped_rows()
+            if self._report:
+                self._report(reader.summary())
+            else:
+                reader.warn_of_skipped_rows()
 
 
 def text_batches(source: Any) -> Iterable[list[str]]:
@@ -116,7 +120,7 @@ def _file_batches(files: Files, classes: np.ndarray | None) -> Iterator[tuple[li
     if classes is None:
         yield from files.batches()
         return
-    find = _class_finder(classes.tolist())
+    find = class_finder(classes.tolist())
     for texts, labels in files.batches(known_labels=list(map(str, classes.tolist()))):
         yield (
             texts,
@@ -124,7 +128,7 @@ def _file_batches(files: Files, classes: np.ndarray | None) -> Iterator[tuple[li
         )
 
 
-def _class_finder(classes: list[Any]) -> Callable[[str], Any]:
+def class_finder(classes: list[Any]) -> Callable[[str], Any]:
     """A file's labels are text, but a model trained from Python may have numbers or booleans for classes."""
     from lightkern.text.files.labels import meaning, tidy
 

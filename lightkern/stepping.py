@@ -3,16 +3,18 @@
 import itertools
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 
 from lightkern.autograd import Tensor
-from lightkern.device import Device
-from lightkern.examples import Examples
+from lightkern.examples import Blocks, Examples
+from lightkern.exchange import Exchange
 from lightkern.models.base import Recipe, TextModel
 from lightkern.ops.loss import fused_loss
 from lightkern.progress import progress
 from lightkern.random import generator
+from lightkern.ranks import Ranks
 from lightkern.replay import record
 from lightkern.sparse import RowGradient
 from lightkern_kernels.interface import Array, BagGradient, Bags
@@ -26,30 +28,56 @@ class DivergedError(ArithmeticError):
 
 
 class Stepper:
-    """Trains `model` for `epochs` epochs on `rows` of `examples`, with one optimizer and one schedule.
+    """Trains `model` for `epochs` epochs on `rows` of `examples` and all of `more`, with one optimizer and schedule.
 
-    The host sends an epoch's order, replays the steps, and reads their losses back once. Each step draws its
-    own batch on the device, at the cursor that the step before advanced.
+    The host sends a block's order, replays the steps, and reads their losses back once. Each step draws its own
+    batch on the device, at the cursor that the step before advanced. Of several ranks, each draws its share.
     """
 
-    def __init__(self, model: TextModel, examples: Examples, rows: np.ndarray, recipe: Recipe, epochs: int) -> None:
-        self.model, self.examples, self.rows, self.recipe = model, examples, rows, recipe
-        self.batch_size = min(recipe.batch_size, len(rows))
-        self.accumulation = min(recipe.accumulation, math.ceil(len(rows) / self.batch_size))
-        self.steps = math.ceil(len(rows) / (self.batch_size * self.accumulation))
+    def __init__(
+        self,
+        model: TextModel,
+        examples: Examples,
+        rows: np.ndarray,
+        more: Blocks,
+        recipe: Recipe,
+        epochs: int,
+        ranks: Ranks,
+    ) -> None:
+        self.model, self.examples, self.rows, self.more, self.recipe = model, examples, rows, more, recipe
+        self._sizes = sizes = [len(rows), *more.sizes]
+        self.batch_size = min(recipe.batch_size, max(sizes))
+        self.accumulation = min(recipe.accumulation, math.ceil(max(sizes) / self.batch_size))
+        self.steps = sum(map(self._steps_for, sizes))
         self.optimizer = model.optimizer(recipe, epochs * self.steps)
         self.device = device = self.optimizer.device
+        self._exchange = Exchange(ranks, device, math.ceil(self.batch_size / ranks.size))
 
-        batches, targets = self.steps * self.accumulation, examples.task.targets
-        self._features = _on_device(device, examples.features)
-        self._picks = device.allocate((batches * self.batch_size,), np.int32)
+        batches, targets = self._steps_for(max(sizes)) * self.accumulation, examples.task.targets
+        self._features = self._on_device(examples.features, more.most_ids)
+        self._picks = device.allocate((batches * self._exchange.texts,), np.int32)
         self._weights = device.allocate(self._picks.shape)
-        self._targets = (
-            _on_device(device, targets) if isinstance(targets, Bags) else device.allocate(self._picks.shape, np.int32)
-        )
+        if isinstance(targets, Bags):
+            self._targets = self._on_device(targets, more.most_labels)
+        else:
+            self._targets = device.allocate(self._picks.shape, np.int32)
         self._losses, self._cursor = device.allocate((batches,)), device.allocate((1,), np.int32)
-        self._logits = device.allocate((len(examples) * recipe.tracks_accuracy, examples.task.outputs))
+        self._logits = device.allocate((max([len(examples), *sizes]) * recipe.tracks_accuracy, examples.task.outputs))
+        self.last_logits = np.empty(0)  # if the recipe tracks accuracy: those of `examples`, times a positive factor
         self._replay = record(self._step, device=device)
+
+    def _steps_for(self, texts: int) -> int:
+        return math.ceil(texts / (self.batch_size * self.accumulation))
+
+    def _on_device(self, bags: Bags, most_elsewhere: int) -> Bags:
+        """With several blocks, buffers that each is copied into in turn, so that all share their recordings."""
+        if not self.more:
+            return Bags._make(None if array is None else self.device.adopt(array) for array in bags)
+        room, texts = max(len(bags.ids), most_elsewhere), max(len(self.examples), *self.more.sizes)
+        zeros = self.device.zeros
+        return Bags(
+            zeros((room,), np.int32), zeros((texts + 1,), np.int32), None if bags.weights is None else zeros((room,))
+        )
 
     def close(self) -> None:
         """Free the recordings now: they and this object refer to each other."""
@@ -57,29 +85,33 @@ class Stepper:
         del self._replay
 
     def run_epoch(self, epoch: int, rng: np.random.Generator) -> float:
-        """Train once on every row, in a random order, and return the mean loss."""
-        capacities = self._send_order(rng.permutation(self.rows))
-        self.device.launch(self.device.kernels.fill, self._logits.reshape(-1), 0.0)
+        """Train once on every row, and return the mean loss. Blocks come in a random order, and so do their rows."""
+        device, ranks, total, done = self.device, self._exchange.ranks, 0.0, 0
         self.model.train()
         with progress(f"epoch {epoch}", self.steps, "steps") as advance:
-            most = 1
-            for capacity, group in itertools.groupby(capacities.tolist()):
-                left = len(list(group))
-                while left:
-                    times, started = min(left, most), time.perf_counter()
-                    self._replay.repeat(times, capacity)
-                    most = max(1, min(16 * most, int(times * SECONDS_A_CALL / (time.perf_counter() - started + 1e-6))))
-                    left -= times
-                    advance(times)
+            for block in rng.permutation(len(self._sizes)).tolist() if self.more else [0]:
+                capacities = self._send_block(block, rng)
+                self._run_steps(capacities, advance)
+                losses = ranks.sum(device.download(self._losses[: len(capacities) * self.accumulation]))
+                if not (sound := losses < DIVERGED_LOSS).all():
+                    raise self.diverged(epoch, done + int(sound.argmin()) // self.accumulation + 1)
+                total, done = total + losses.sum(dtype=np.float64), done + len(capacities)
+                if self.recipe.tracks_accuracy and not block:
+                    self.last_logits = ranks.sum(device.download(self._logits))
         self.model.eval()
-        losses = self.device.download(self._losses)
-        if not (sound := losses < DIVERGED_LOSS).all():
-            raise self.diverged(epoch, int(sound.argmin()) // self.accumulation + 1)
-        return float(losses.sum(dtype=np.float64) * self.batch_size * self.accumulation / len(self.rows))
+        return float(total * self.batch_size * self.accumulation / sum(self._sizes))
 
-    def last_logits(self) -> np.ndarray:
-        """If the recipe tracks accuracy: each row's logits in the last epoch, times a positive factor."""
-        return self.device.download(self._logits)
+    def _run_steps(self, capacities: np.ndarray, advance: Callable[[int], object]) -> None:
+        self.device.launch(self.device.kernels.fill, self._logits.reshape(-1), 0.0)
+        most = 1
+        for capacity, group in itertools.groupby(capacities.tolist()):
+            left = len(list(group))
+            while left:
+                times, started = min(left, most), time.perf_counter()
+                self._replay.repeat(times, capacity)
+                most = max(1, min(16 * most, int(times * SECONDS_A_CALL / (time.perf_counter() - started + 1e-6))))
+                left -= times
+                advance(times)
 
     def check_weights(self, epoch: int) -> None:
         """No loss has seen what the last step did."""
@@ -97,27 +129,44 @@ class Stepper:
             f"lower the learning rate from {self.recipe.learning_rate:g}, or leave it at its default"
         )
 
-    def _send_order(self, order: np.ndarray) -> np.ndarray:
+    def _send_block(self, block: int, rng: np.random.Generator) -> np.ndarray:
         """Returns each step's capacity. The last step is filled up with empty texts of weight 0."""
-        device, task, offsets = self.device, self.examples.task, self.examples.features.offsets
+        examples = self.more[block - 1] if block else self.examples
+        device, exchange, task = self.device, self._exchange, examples.task
+        order = rng.permutation(len(examples) if block else self.rows)
+        steps = self._steps_for(len(order))
 
-        def padded(values: np.ndarray, filler: int) -> np.ndarray:
-            return np.concatenate([values, np.full(len(self._picks) - len(order), filler, values.dtype)])
+        def shared(values: np.ndarray, filler: int) -> np.ndarray:
+            fillers = np.full(steps * self.accumulation * self.batch_size - len(order), filler, values.dtype)
+            return exchange.share(np.concatenate([values, fillers]).reshape(-1, self.batch_size), filler)
 
-        device.write(self._picks, padded(order, -1))
-        device.write(self._weights, padded(task.weights[order] / self.accumulation, 0))
+        def send(buffer: Array, values: np.ndarray) -> None:
+            device.write(buffer[: len(values)], values)
+
+        def send_share(buffer: Array, values: np.ndarray, filler: int) -> None:
+            send(buffer, shared(values, filler)[:, exchange.ranks.rank].reshape(-1))
+
+        for buffers, bags in ((self._features, examples.features), (self._targets, task.targets)) if self.more else ():
+            for buffer, values in zip(buffers, bags, strict=True) if isinstance(bags, Bags) else ():
+                if values is not None:
+                    send(buffer, values)
+        send_share(self._picks, order, -1)
+        send_share(self._weights, task.weights[order] / self.accumulation, 0)
         if not isinstance(task.targets, Bags):
-            device.write(self._targets, padded(task.targets[order], 0))
+            send_share(self._targets, task.targets[order], 0)
         device.write(self._cursor, np.zeros(1))
-        lengths = padded(offsets[order + 1] - offsets[order], 0).reshape(self.steps, self.accumulation, -1)
-        return self.model.capacity(lengths.sum(axis=2).max(axis=1))
+        offsets = examples.features.offsets
+        room = exchange.expect(shared(offsets[order + 1] - offsets[order], 0).sum(axis=2))
+        return self.model.capacity(room.reshape(steps, self.accumulation).max(axis=1))
 
     def _step(self, capacity: int) -> None:
         self.optimizer.zero_grad()
         for _ in range(self.accumulation):
-            loss = self._loss(capacity)
+            with self._exchange.one_batch():
+                loss = self._loss(capacity)
             loss.backward()
             self.device.launch(self.device.kernels.append, self._losses, self._cursor, loss.data.reshape(1))
+        self._exchange.sum_gradients(self.optimizer.parameters)
         self.optimizer.step()
 
     def _loss(self, capacity: int) -> Tensor:
@@ -125,7 +174,7 @@ class Stepper:
         picks, rate = self._next(self._picks), float(self.recipe.feature_dropout)
         batch = Bags(
             device.empty((capacity,), np.int32),
-            device.empty((self.batch_size + 1,), np.int32),
+            device.empty((len(picks) + 1,), np.int32),
             None if self._features.weights is None else device.empty((capacity,)),
         )
         key = generator().draw_key(device, capacity, 1) if rate else None
@@ -146,12 +195,6 @@ class Stepper:
         return fused_loss(kernel, logits, targets, weights, shape, 1 / self.batch_size)
 
     def _next(self, source: Array) -> Array:
-        out = self.device.empty((self.batch_size,), source.dtype)
+        out = self.device.empty((self._exchange.texts,), source.dtype)
         self.device.launch(self.device.kernels.take_slice, out, source, self._cursor)
         return out
-
-
-def _on_device(device: Device, bags: Bags) -> Bags:
-    return Bags(
-        device.adopt(bags.ids), device.adopt(bags.offsets), None if bags.weights is None else device.adopt(bags.weights)
-    )

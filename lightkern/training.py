@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from lightkern.calibration import mean_loss
-from lightkern.examples import Examples, dense_targets, take_bags, take_task
+from lightkern.examples import Blocks, Examples, dense_targets, take_bags, take_task
 from lightkern.models.base import Recipe, Task, TextModel
 from lightkern.random import generator
+from lightkern.ranks import ALONE, Ranks
 from lightkern.resuming import Checkpoints, Groups
 from lightkern.stepping import Stepper
+from lightkern_kernels.interface import Bags
 
 Epoch = dict[str, Any]  # epoch and loss; with validation also validation_loss and validation_accuracy
 PROBE_ROWS = 500
@@ -41,13 +43,18 @@ def train(
     held_out: np.ndarray | None = None,
     checkpoints: Checkpoints | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
+    more: Blocks | None = None,
+    ranks: Ranks = ALONE,
 ) -> Outcome:
     """Train `model` in place, validating on `validation` or else on the rows `held_out` of `examples`.
 
     If the recipe `learns_held_out`, the first half of the epochs validate, and the second half train on every row.
+    `more` holds the examples that do not fit in memory. Several `ranks`, all given the same, share each batch out;
+    only the first calls `on_epoch`.
     """
     try:
-        return _Training(model, examples, recipe, seed, checkpoints, on_epoch).run(validation, held_out)
+        training = _Training(model, examples, more or Blocks(), recipe, seed, checkpoints, on_epoch, ranks)
+        return training.run(validation, held_out)
     except MemoryError as error:
         raise MemoryError(
             f"out of memory while training with a batch size of {recipe.batch_size}; lower it, and raise "
@@ -59,10 +66,12 @@ def train(
 class _Training:
     model: TextModel
     examples: Examples
+    more: Blocks
     recipe: Recipe
     seed: int
     checkpoints: Checkpoints | None
     on_epoch: Callable[[Epoch], None] | None
+    ranks: Ranks
     outcome: Outcome = field(default_factory=Outcome)
     resumed: Groups = field(default_factory=dict)
 
@@ -106,7 +115,7 @@ class _Training:
         outcome = self.outcome
         probe = take_bags(self.examples.features, self._rng(0).permutation(rows)[:PROBE_ROWS])
         if outcome.probe_logits is None:
-            outcome.probe_logits = self.model.feature_logits(probe)
+            outcome.probe_logits = self._logits(probe)
         validated = sum("validation_loss" in entry for entry in outcome.history)
         with self._stepper(np.concatenate([rows, held_out, held_out]), epochs) as stepper:
             stepper.optimizer.lr = self.recipe.learning_rate * self._speedup()
@@ -114,7 +123,7 @@ class _Training:
                 self._end_epoch(self._run_epoch(stepper), stepper)
         assert outcome.validation_logits is not None
         if not self.examples.task.multi_label:  # there the logits near a threshold hardly move
-            outcome.validation_logits *= _growth(outcome.probe_logits, self.model.feature_logits(probe))
+            outcome.validation_logits *= _growth(outcome.probe_logits, self._logits(probe))
 
     def _speedup(self) -> float:
         """Big steps learn noisy labels by heart, and small ones leave clean labels half learnt."""
@@ -127,7 +136,8 @@ class _Training:
 
     @contextlib.contextmanager
     def _stepper(self, rows: np.ndarray, epochs: int) -> Iterator[Stepper]:
-        with contextlib.closing(Stepper(self.model, self.examples, rows, self.recipe, epochs)) as stepper:
+        stepper = Stepper(self.model, self.examples, rows, self.more, self.recipe, epochs, self.ranks)
+        with contextlib.closing(stepper):
             if resumed := self.resumed:
                 stepper.optimizer.load_state_dict(resumed["optimizer"])
                 stepper.device.write(generator().state(stepper.device), resumed["random"]["state"])
@@ -143,12 +153,20 @@ class _Training:
         entry = {"epoch": epoch, "loss": stepper.run_epoch(epoch, self._rng(epoch))}
         if self.recipe.tracks_accuracy:
             entry["accuracy"] = _accuracy(
-                stepper.last_logits()[stepper.rows], take_task(self.examples.task, stepper.rows)
+                stepper.last_logits[stepper.rows], take_task(self.examples.task, stepper.rows)
             )
         return entry
 
+    def _logits(self, features: Bags) -> np.ndarray:
+        """Each rank works out a part. So all get the very same numbers, and make the same choices."""
+        if self.ranks.size == 1:
+            return self.model.feature_logits(features)
+        rows = np.array_split(np.arange(len(features.offsets) - 1), self.ranks.size)[self.ranks.rank]
+        parts = self.ranks.gather(self.model.feature_logits(take_bags(features, rows)) if len(rows) else None)
+        return np.concatenate([part for part in parts if part is not None])
+
     def _validate(self, validation: Examples, entry: Epoch, stepper: Stepper) -> np.ndarray:
-        logits, task = self.model.feature_logits(validation.features), validation.task
+        logits, task = self._logits(validation.features), validation.task
         if not np.isfinite(logits).all():
             raise stepper.diverged(entry["epoch"], stepper.steps)
         targets = dense_targets(task)
@@ -166,7 +184,7 @@ class _Training:
         if self.checkpoints and self.checkpoints.due():
             stepper.check_weights(entry["epoch"])
             self._save(self.checkpoints, stepper)
-        if self.on_epoch:
+        if self.on_epoch and self.ranks.rank == 0:
             self.on_epoch(entry)
 
     def _save(self, checkpoints: Checkpoints, stepper: Stepper) -> None:

@@ -79,9 +79,11 @@ def test_every_setting_has_a_flag(run, data, tmp_path):
     settings = {"model": "bag", "device": "cpu", "epochs": 3, "batch_size": 8, "learning_rate": 0.05}
     settings |= {"validation_fraction": 0.2, "random_state": 7, "class_weight": "NA=2, -1=0.5", "abstain_below": 0.1}
     settings |= {"max_length": 50, "precision": "float32", "accumulation": 2}
-    assert settings.keys() == {field.name for field in dataclasses.fields(lk.TextClassifier)}
+    assert settings.keys() | {"frozen"} == {field.name for field in dataclasses.fields(lk.TextClassifier)}
     run("train", data, "--out", tmp_path, *(f"--{name.replace('_', '-')}={value}" for name, value in settings.items()))
-    assert lk.load(tmp_path, device="cpu").get_params() == settings | {"class_weight": {"NA": 2, "-1": 0.5}}
+    read = {"class_weight": {"NA": 2, "-1": 0.5}, "frozen": False}
+    assert lk.load(tmp_path, device="cpu").get_params() == settings | read
+    assert "nothing to freeze" in run("train", data, "--out", tmp_path, "--frozen", status=1).err
 
 
 def test_several_files_and_a_validation_file(run, data, tmp_path):

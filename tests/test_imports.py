@@ -13,22 +13,27 @@ ROOT = Path(__file__).parents[1]
 # in it, but for what is listed by itself.
 KERNEL_LAYERS = ["interface encoder_interface formulas lookup", "reference", "cpu", "cuda"]
 LIBRARY_LAYERS = [
-    "extras progress checkpoint",
+    "extras progress cache checkpoint",
     "text",
     "device cuda_device",  # `get_device` opens a GPU at first use
+    "ranks mpi",  # `together` joins the other ranks at first use
     "sparse random pool",
     "autograd",
     "ops gradcheck",
     "nn",
     "optim recording",
-    "replay",
+    "replay exchange",
     "models",
     "calibration examples inputs resuming settings",
+    "sources",
+    "corpus",
     "stepping fitted",
     "training",
+    "fitting",
     "report plots",  # `plots` needs `Report` only as a type
     "evaluation",
     "classifier",
+    "bulk",
     "__init__",
     "doctor",
     "cli",

@@ -136,7 +136,8 @@ def test_calibration_finds_the_true_scale(multi_label, scale):
         targets = rng.random(true_logits.shape) < sigmoid(true_logits)
     else:
         targets = rng.multinomial(1, softmax(true_logits.astype(np.float64)))
-    fitted = Calibration.fit(true_logits / scale, targets.astype(np.float32), np.ones(8000, np.float32), multi_label)
+    guess = Calibration.default(4, multi_label)
+    fitted = guess.refined(true_logits / scale, targets.astype(np.float32), np.ones(8000, np.float32))
     np.testing.assert_allclose(fitted.scale, scale, rtol=0.08)
 
 

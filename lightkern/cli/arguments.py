@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import lightkern
@@ -11,7 +11,7 @@ from lightkern.text.files.options import FORMATS, FileOptions
 
 if TYPE_CHECKING:
     from lightkern.classifier import TextClassifier
-    from lightkern.text.files.reader import Reader
+    from lightkern.sources import Files
 
 
 def number(kind: type, wanted: str, is_valid: Callable[[float], bool]) -> Callable[[str], float]:
@@ -48,15 +48,16 @@ def file_options(arguments: argparse.Namespace) -> FileOptions:
     return FileOptions(**{name: value for name, value in vars(arguments).items() if name in names})
 
 
-def open_file(path: str, arguments: argparse.Namespace, labelled: bool, known: Collection[str] = ()) -> "Reader":
-    from lightkern.inputs import MOST_CHARACTERS
-    from lightkern.text.files.reader import Reader
+def files(paths: str | list[str], arguments: argparse.Namespace, report: Callable[[str], None]) -> "Files":
+    return lightkern.Files(paths, report=report, **vars(file_options(arguments)))
 
-    return Reader(path, file_options(arguments), labelled=labelled, known_labels=known, longest_text=MOST_CHARACTERS)
+
+def add_device_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto, cuda, cuda:N, cpu or numpy (default: auto)")
 
 
 def add_running_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto, cuda, cuda:N, cpu or numpy (default: auto)")
+    add_device_flag(parser)
     parser.add_argument(
         "--abstain-below", type=probability, metavar="P", help="give no label whose probability is below P"
     )
@@ -69,7 +70,7 @@ def add_saved_model(parser: argparse.ArgumentParser) -> None:
 
 def load_model(arguments: argparse.Namespace) -> "TextClassifier":
     classifier = lightkern.load(arguments.folder, device=arguments.device)
-    if arguments.abstain_below is not None:
+    if getattr(arguments, "abstain_below", None) is not None:
         classifier.abstain_below = arguments.abstain_below
     return classifier
 

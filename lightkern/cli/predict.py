@@ -15,7 +15,6 @@ from lightkern.cli.arguments import (
     count,
     file_options,
     load_model,
-    open_file,
     portions,
 )
 from lightkern.cli.console import say
@@ -38,13 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lightkern.inputs import MOST_CHARACTERS
+    from lightkern.text.files.reader import Reader
+
     options, format = file_options(arguments), arguments.output_format or output_format(arguments.out)
     with contextlib.ExitStack() as cleanup:
         reader = None
         if arguments.file == "-":
-            batches = _arriving_lines(options)
+            batches = arriving_lines(options)
         else:
-            reader = cleanup.enter_context(open_file(arguments.file, arguments, labelled=False))
+            reader = cleanup.enter_context(
+                Reader(arguments.file, options, labelled=False, longest_text=MOST_CHARACTERS)
+            )
             if arguments.out and os.path.exists(arguments.out) and os.path.samefile(arguments.out, arguments.file):
                 raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
             to_terminal = sys.stdout.isatty() and not arguments.out
@@ -60,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _arriving_lines(options: FileOptions) -> Iterator[list[str]]:
+def arriving_lines(options: FileOptions) -> Iterator[list[str]]:
     """Whatever lines are waiting on standard input: one from a person, thousands from a pipe."""
     from lightkern.text.files.lines import line_blocks
 

@@ -1,19 +1,22 @@
 """Train a classifier on labelled texts, and save it."""
 
 import argparse
+import os
 import sys
 import time
-from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lightkern
-from lightkern.cli.arguments import add_file_flags, add_running_flags, count, number, open_file, positive
+from lightkern.cli.arguments import add_file_flags, add_running_flags, count, files, number, positive
 from lightkern.cli.console import say
 from lightkern.text.display import counted, printable
 
+if TYPE_CHECKING:
+    from lightkern.ranks import Ranks
+
 _SETTINGS = (
     *("model", "device", "epochs", "batch_size", "learning_rate", "validation_fraction", "random_state"),
-    *("class_weight", "max_length", "precision", "accumulation", "abstain_below"),
+    *("class_weight", "max_length", "precision", "accumulation", "abstain_below", "frozen"),
 )
 
 
@@ -27,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint-seconds", type=seconds, default=10, metavar="S", help="the least time between checkpoints")
     add("--plot", metavar="PICTURE", help="draw the learning curve, as .png, .svg or .pdf")
     add_running_flags(parser)
+    add_training_flags(parser)
+    add_file_flags(parser, labelled=True)
 
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("training", "The model chooses what you leave out.").add_argument
     fraction = number(float, "a number from 0 to below 1", lambda value: 0 <= value < 1)
     seed = number(int, "a whole number from 0 up", lambda value: value >= 0)
@@ -40,35 +47,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--class-weight", type=_class_weights, metavar="WEIGHTS", help="balanced, or such as spam=5,ham=1")
     add("--max-length", type=count, metavar="N", help="the most tokens read of each text")
     add("--precision", choices=("auto", "bfloat16", "float32"), help="of an encoder's matrix products")
+    add("--frozen", action="store_const", const=True, help="train only a head on the encoder, which takes seconds")
     add("--accumulation", type=count, metavar="N", help="batches whose gradients make one step")
-    add_file_flags(parser, labelled=True)
+
+
+def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in _SETTINGS if (value := getattr(arguments, name, None)) is not None}
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lightkern.ranks import together
+
+    with together() as ranks:
+        if ranks.rank:  # rank 0 has the same to say
+            sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
+        _train(arguments, ranks)
+    return 0
+
+
+def _train(arguments: argparse.Namespace, ranks: "Ranks") -> None:
     from lightkern import checkpoint, plots
-    from lightkern.text.files.reader import as_lists
 
-    checkpoint.check_writable(arguments.out)
     if arguments.plot:
-        plots.check_can_plot(arguments.plot)
-    texts, labels, multi_label = _read(arguments.files, arguments)
-    if not multi_label and len(set(labels)) < 2:
-        raise ValueError(f"{arguments.files[0]}: every row has the label {labels[0]!r}; add rows of a second class")
-    validation = None
-    if arguments.validation:
-        unseen, truth, several = _read([arguments.validation], arguments, () if multi_label else set(labels))
-        if multi_label or several:
-            labels, truth = as_lists(labels), as_lists(truth)
-        validation = unseen, truth
-
-    settings = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
-    classifier = lightkern.TextClassifier(**settings)
-    started = time.perf_counter()
+        ranks.from_first(lambda: plots.check_can_plot(arguments.plot))
+    classifier, started = lightkern.TextClassifier(**chosen_settings(arguments)), time.perf_counter()
     try:
         classifier.fit(
-            texts,
-            labels,
-            validation_data=validation,
+            files(arguments.files, arguments, say),
+            validation_data=files(arguments.validation, arguments, say) if arguments.validation else None,
             checkpoint=arguments.out,
             checkpoint_seconds=arguments.checkpoint_seconds,
             resume=arguments.resume,
@@ -77,29 +83,17 @@ def run(arguments: argparse.Namespace) -> int:
         if checkpoint.exists(arguments.out, "training"):
             say("Interrupted; add --resume to the same command to go on", sys.stderr)
         raise
-    classifier.save(arguments.out)
-    checkpoint.remove(arguments.out, "training")
-    say(_outcome(classifier.history_, classifier.multi_label_, time.perf_counter() - started))
-    say(f"Saved the model in {printable(arguments.out)}")
-    if arguments.plot:
-        plots.plot_learning_curve(classifier.history_, arguments.plot)
-    return 0
 
+    def finish() -> None:
+        with lightkern.alone():
+            classifier.save(arguments.out)
+        checkpoint.remove(arguments.out, "training")
+        say(_outcome(classifier.history_, classifier.multi_label_, time.perf_counter() - started))
+        say(f"Saved the model in {printable(arguments.out)}")
+        if arguments.plot:
+            plots.plot_learning_curve(classifier.history_, arguments.plot)
 
-def _read(
-    paths: list[str], arguments: argparse.Namespace, known: Collection[str] = ()
-) -> tuple[list[str], list[Any], bool]:
-    from lightkern.text.files.reader import as_lists
-
-    texts, labels, multi_label = [], [], False
-    for path in paths:
-        reader = open_file(path, arguments, labelled=True, known=known)
-        for batch in reader.with_progress():
-            texts += batch.texts
-            labels += batch.labels
-        multi_label |= reader.multi_label
-        say(reader.summary())
-    return texts, as_lists(labels) if multi_label else labels, multi_label
+    ranks.from_first(finish)
 
 
 def _outcome(history: list[dict[str, Any]], multi_label: bool, seconds: float) -> str:

@@ -39,6 +39,8 @@ class Folded(NamedTuple):
 class BagModel(TextModel):
     """`logits = sum(weight * table[feature]) @ head + bias`. The bias comes from the classes' sizes, and is fixed."""
 
+    learns_words = True
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -60,7 +62,7 @@ class BagModel(TextModel):
         if task.outputs > (DIRECT_LABELS if task.multi_label else DIRECT_CLASSES):
             head = _first_head(next(width for most, width in WIDTHS.items() if task.outputs <= most), task.outputs)
         width = task.outputs if head is None else len(head)
-        vocabulary = Vocabulary.learn(texts, _size_limit(width))
+        vocabulary = Vocabulary.learn(texts, _size_limit(width), options.get("more_texts", ()))
         terms, members = join(vocabulary.terms(texts)), _class_members(task)
         scales, table = learn_scales(vocabulary, terms, members), np.zeros((len(vocabulary), width), np.float32)
         model = cls(vocabulary, scales, table, head, _prior_logits(task, members), device)
@@ -82,7 +84,7 @@ class BagModel(TextModel):
         return expand(self.vocabulary, terms, self.scales, self.squares)
 
     def recipe(self, features: Bags, task: Task) -> Recipe:
-        texts, direct = len(task.weights), self.head is None
+        texts, direct = task.all_texts, self.head is None
         few = texts < FEW_TEXTS
         # Rare labels need the few texts that they have whole.
         dropout = 0.1 if task.multi_label else 0.25 if direct else 0.5
@@ -100,17 +102,17 @@ class BagModel(TextModel):
     def _learning_rate(self, task: Task) -> float:
         """Low, which suits noisy labels; the loop raises it if validation finds few errors. Higher where a class has
         few texts with which to lift its logit a long way."""
-        texts_a_class = len(task.weights) / task.outputs
+        texts_a_class = task.all_texts / task.outputs
         if self.head is None and task.multi_label:
             return min(max(24 / math.sqrt(texts_a_class), 0.6), 3.0)
         if self.head is None:
             return 0.6 if self.vocabulary.has_pieces else 1.0
-        lowest = 1.2 if task.multi_label or len(task.weights) < FEW_TEXTS else 0.45
+        lowest = 1.2 if task.multi_label or task.all_texts < FEW_TEXTS else 0.45
         return min(max(task.outputs / (40 * texts_a_class), lowest), 6.0)
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
         # The rate is for one text, and the gradient is a batch's mean. Past 256 texts their steps would overshoot.
-        table = {"params": [self.table], "lr_scale": min(recipe.batch_size, 256)}
+        table = {"params": [self.table], "lr_scale": min(recipe.batch_size * recipe.accumulation, 256)}
         if self.head is None:
             return SGD([table], recipe.learning_rate, total_steps=total_steps)
         # Under SGD the head and the table feed each other's growth, and can diverge. Adam bounds the head's steps.

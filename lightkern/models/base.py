@@ -21,6 +21,11 @@ class Task:
     multi_label: bool
     targets: np.ndarray | Bags  # int32 classes; or each text's classes, with probabilities as weights if soft
     weights: np.ndarray  # float32, one a text; 0 for held-out rows, whose targets a model must not look at
+    texts_elsewhere: int = 0  # where the data is larger than memory, these texts are a random sample of it
+
+    @property
+    def all_texts(self) -> int:
+        return len(self.weights) + self.texts_elsewhere
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class TextModel(Module, ABC):
     """Turns texts into ragged ids on the host, and those into logits on a device."""
 
     texts_a_call = 50_000  # the most that `logits` and `encode` are given at once
+    learns_words = False  # if so, `start` gets the texts that lie elsewhere too, as blocks in the option `more_texts`
 
     @classmethod
     @abstractmethod

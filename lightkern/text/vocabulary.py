@@ -1,6 +1,7 @@
 """The words, pairs of words and pieces of words that a bag model knows, and the ones that a text holds."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -49,13 +50,13 @@ class Vocabulary:
         return tokens.spell(np.arange(len(tokens.keys))).split(" ")[:-1], find(self._slots, tokens.word_keys())
 
     @classmethod
-    def learn(cls, texts: Sequence[str], limit: int = MAX_SIZE) -> Self:
-        """The commonest features of `texts`, at most `limit`."""
-        return cls._add(np.zeros(1, u64), "", None, texts, limit)
+    def learn(cls, texts: Sequence[str], limit: int = MAX_SIZE, more_texts: Iterable[Sequence[str]] = ()) -> Self:
+        """The commonest features of `texts` and of the blocks in `more_texts`, at most `limit`."""
+        return cls._add(np.zeros(1, u64), "", None, itertools.chain([texts], more_texts), limit)
 
     def grown(self, texts: Sequence[str], limit: int = MAX_SIZE) -> Self:
         """With the new features of `texts` after the old ones, which keep their ids."""
-        return self._add(self.keys, self.spellings, self, texts, limit)
+        return self._add(self.keys, self.spellings, self, [texts], limit)
 
     def subset(self, ids: np.ndarray) -> Self:
         """Only these features, in this order. The first is UNKNOWN."""
@@ -64,7 +65,7 @@ class Vocabulary:
 
     @classmethod
     def _add(
-        cls, known: np.ndarray, spellings: str, old: "Vocabulary | None", texts: Sequence[str], limit: int
+        cls, known: np.ndarray, spellings: str, old: "Vocabulary | None", blocks: Iterable[Sequence[str]], limit: int
     ) -> Self:
         def commonest_new(
             keys: np.ndarray, counts: np.ndarray, wanted: np.ndarray, room: int
@@ -72,8 +73,8 @@ class Vocabulary:
             wanted = np.flatnonzero(wanted if old is None else wanted & (find(old._slots, keys) == UNKNOWN))
             return commonest(keys[wanted], counts[wanted], max(room, 0))
 
-        keys, counts, words, word_count = _count_words_and_pairs(texts, 2 * limit)
-        short = word_count <= min(PIECES_TEXT_WORDS * len(texts), PIECES_TOTAL_WORDS)
+        keys, counts, words, word_count, text_count = _count_words_and_pairs(blocks, 2 * limit)
+        short = word_count <= min(PIECES_TEXT_WORDS * text_count, PIECES_TOTAL_WORDS)
         has_pieces = short if old is None else old.has_pieces
         room = limit - len(known)
         wanted = (counts > (word_count > RARE_PAIRS_TOTAL_WORDS)) | (keys >> u64(KIND_SHIFT) != PAIR)
@@ -131,16 +132,28 @@ class Vocabulary:
         return map_chunks(compact_terms, texts)
 
 
-def _count_words_and_pairs(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray, Tokens, int]:
-    """Their keys and counts, each word as a token, and the total number of words."""
-    counter = KeyCounter(limit)
+def _count_words_and_pairs(
+    blocks: Iterable[Sequence[str]], limit: int
+) -> tuple[np.ndarray, np.ndarray, Tokens, int, int]:
+    """Their keys and counts, each word as a token, and the total numbers of words and of texts."""
+    counter, spellings, spelt, word_count, text_count = KeyCounter(limit), "", 0, 0, 0
 
-    def count(tokens: Tokens) -> tuple[str, int]:
+    def count(tokens: Tokens) -> tuple[str, int, int]:
         fresh = counter.add(tokens.keys.reshape(-1))
-        return tokens.spell(fresh.compress(fresh & 1 == 0) >> 1), len(tokens.keys)
+        words = fresh.compress(fresh & 1 == 0) >> 1
+        return tokens.spell(words), len(words), len(tokens.keys)
 
-    spellings, totals = zip(*map_chunks(count, texts, in_turn=True), strict=True)
-    return *counter.items(), tokenize(["".join(spellings)]), sum(totals)
+    for texts in blocks:
+        if spelt > limit // 2:  # drop the words that the counter has forgotten
+            words = tokenize([spellings])
+            keys, firsts = np.unique(words.word_keys(), return_index=True)
+            kept = firsts[find(counter.slots, keys) > 0]
+            spellings, spelt = words.spell(kept), 0
+            del words
+        fresh, fresh_counts, totals = zip(*map_chunks(count, texts, in_turn=True), strict=True)
+        spellings, spelt = spellings + "".join(fresh), spelt + sum(fresh_counts)
+        word_count, text_count = word_count + sum(totals), text_count + len(texts)
+    return *counter.items(), tokenize([spellings]), word_count, text_count
 
 
 @helper
