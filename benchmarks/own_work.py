@@ -1,28 +1,31 @@
 """lightkern's side of the kernel and step benchmarks. Each function sets up, and returns the call to time."""
 
 import itertools
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
 import lightkern as lk
 import lightkern.nn.functional as F
-from benchmarks.shapes import HIDDEN, LENGTH, WIDTH, Batch, Size, batches, normal
+from benchmarks.shapes import HIDDEN, LENGTH, WIDTH, Batch, Size, Work, batches, normal
 from lightkern.device import Device, Launch
 from lightkern_kernels.cpu.team import thread_count
-from lightkern_kernels.interface import BagGradient, Bags
+from lightkern_kernels.encoder_interface import Weights
+from lightkern_kernels.interface import Array, BagGradient, Bags
+from lightkern_kernels.reference.operands import to_bfloat16
 
-Work = Callable[[], Any]
 
-
-def _cycle(device: Device, launches: list[list[Launch]]) -> Work:
+def _cycle(device: Device, launches: list[list[Launch]], result: Array) -> Work:
     """Each call replays the next batch's launches, as training does."""
     for kernel, arguments in launches[0]:
         device.launch(kernel, *arguments)
     coming = itertools.cycle([(device.capture(batch), batch) for batch in launches])  # the buffers must stay alive
-    return lambda: next(coming)[0](1)
+
+    def work() -> Array:
+        next(coming)[0](1)
+        return result
+
+    return work
 
 
 def _bags(device: Device, size: Size, ragged: bool = False) -> list[Bags]:
@@ -41,7 +44,7 @@ def gather(device: Device, size: Size, fused: bool = True, ragged: bool = False)
     kernel, table = device.kernels.embedding_bag_forward, device.upload(normal(size.rows, WIDTH))
     out = device.allocate((size.batch, WIDTH)), device.allocate((size.batch,))
     if fused:
-        return _cycle(device, [[(kernel, (*out, table, bags, True))] for bags in _bags(device, size, ragged)])
+        return _cycle(device, [[(kernel, (*out, table, bags, True))] for bags in _bags(device, size, ragged)], out[0])
     positions = size.batch * LENGTH
     rows, ones = device.allocate((positions, WIDTH)), device.allocate((positions,))
     each = device.upload(np.arange(positions + 1, dtype=np.int32))
@@ -52,7 +55,7 @@ def gather(device: Device, size: Size, fused: bool = True, ragged: bool = False)
         ]
         for bags in _bags(device, size)
     ]
-    return _cycle(device, launches)
+    return _cycle(device, launches, out[0])
 
 
 def scatter(device: Device, size: Size, fused: bool = True, ragged: bool = False) -> Work:
@@ -63,7 +66,7 @@ def scatter(device: Device, size: Size, fused: bool = True, ragged: bool = False
     rate = device.upload(np.float32([1e-3]))
     grads = [BagGradient(bags, scales, upstream) for bags in _bags(device, size, ragged)]
     if fused:
-        return _cycle(device, [[(kernels.scatter_add, (table, workspace, grad, rate, -1.0))] for grad in grads])
+        return _cycle(device, [[(kernels.scatter_add, (table, workspace, grad, rate, -1.0))] for grad in grads], table)
     dense = device.allocate(table.shape)
     launches: list[list[Launch]] = [
         [
@@ -73,25 +76,45 @@ def scatter(device: Device, size: Size, fused: bool = True, ragged: bool = False
         ]
         for grad in grads
     ]
-    return _cycle(device, launches)
+    return _cycle(device, launches, table)
 
 
-def bce(device: Device, size: Size, fused: bool = True) -> Work:
-    """The losses and their gradient. Unfused, it is the formula in NumPy's or CuPy's array operations."""
+def bce(device: Device, size: Size) -> Work:
+    """The losses and their gradient."""
     logits, targets = device.upload(normal(size.logits, 1)), device.upload(normal(size.logits, 1).clip(0, 1))
     losses, grad = device.allocate(logits.shape), device.allocate(logits.shape)
-    kernel = device.kernels.bce_with_logits if fused else lk.get_device("numpy").kernels.bce_with_logits
-    return _cycle(device, [[(kernel, (losses, grad, logits, targets, None, 1 / size.logits))]])
+    arguments = losses, grad, logits, targets, None, 1 / size.logits
+    return _cycle(device, [[(device.kernels.bce_with_logits, arguments)]], grad)
+
+
+def packing(device: Device, size: Size) -> Work:
+    """Draw a shuffled batch from texts that live on the device, as the classifier's step does."""
+    source = _bags(device, size, ragged=True)[0]
+    out = Bags(device.clone(source.ids), device.clone(source.offsets), None)
+    picks = device.upload(np.random.default_rng(0).permutation(size.batch).astype(np.int32))
+    return _cycle(device, [[(device.kernels.take_bags, (out, source, picks, None, 0.0))]], out.ids)
 
 
 def copy(device: Device, megabytes: int = 256) -> tuple[Work, int]:
     """The system's own copy, on all cores or on the card, of more than any cache holds; and the bytes moved."""
-    source, out = device.zeros((megabytes << 18,)), device.zeros((megabytes << 18,))
+    source = device.upload(np.tile(normal(1 << 18), megabytes))
     if not isinstance(source, np.ndarray):
         return lambda: device.clone(source), 2 * source.nbytes
     threads = ThreadPoolExecutor(thread_count())
-    pieces = [np.array_split(array, thread_count()) for array in (out, source)]
+    pieces = [np.array_split(array, thread_count()) for array in (device.zeros(source.shape), source)]
     return lambda: list(threads.map(np.copyto, *pieces)), 2 * source.nbytes
+
+
+def product(device: Device, side: int, bfloat16: bool) -> tuple[Work, int]:
+    """A square matrix product, which cuBLAS does on a GPU; and its floating-point operations."""
+    kernels, values = device.kernels, normal(side, side)
+    master, packed = device.upload(values), device.allocate((bfloat16 * kernels.packed_size(side, side),), np.uint16)
+    x = device.upload(to_bfloat16(values) if bfloat16 else values)
+    if bfloat16:
+        device.launch(kernels.pack_weights, packed, master)
+    out, live = device.allocate(x.shape, x.dtype), device.upload(np.array([side], np.int32))
+    arguments = out, x, Weights(master, packed), device.allocate((0,)), live
+    return _cycle(device, [[(kernels.linear_forward, arguments)]], out), 2 * side**3
 
 
 def step(device: Device, size: Size, fused: bool = True, lazy: bool = True, replayed: bool = True) -> Work:

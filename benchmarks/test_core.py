@@ -1,30 +1,17 @@
 """`pytest benchmarks/`: each fused kernel and the whole step, on every backend and in PyTorch."""
 
-import contextlib
+import math
+import time
 
 import pytest
 
 import lightkern as lk
-from benchmarks import own_work
+from benchmarks import array_work, own_work
+from benchmarks.report.rows import Skip, numba_cuda_loss
 from benchmarks.shapes import SIZES, least_bytes
+from benchmarks.variants import OWN, TORCH_EAGER
 
-VARIANTS = {
-    "gather": {"fused": {}, "fused, ragged": {"ragged": True}, "unfused": {"fused": False}},
-    "scatter": {"fused": {}, "fused, ragged": {"ragged": True}, "unfused": {"fused": False}},
-    "bce": {"fused": {}, "unfused": {"fused": False}, "Numba-CUDA": {}},
-    "step": {
-        "fused": {},
-        "exact Adam": {"lazy": False},
-        "unfused": {"fused": False},
-        "not replayed": {"replayed": False},
-    },
-}
-TORCH_VARIANTS = {
-    "gather": {"mean": {"mode": "mean"}, "weighted sum": {"mode": "sum"}},
-    "scatter": {"index_add": {}},
-    "bce": {"no autograd": {}},
-    "step": {"fused Adam": {"sparse": False}, "sparse Adam": {"sparse": True}},
-}
+SECONDS = 0.3  # of calls for each figure, but at least three calls
 
 
 def cases(variants):
@@ -51,9 +38,16 @@ def measure(benchmark, call, wait, **labels):
         wait()
 
     finished_work()  # compiles and records
+    start = time.perf_counter()
+    finished_work()
+    rounds = max(3, math.ceil(SECONDS / (time.perf_counter() - start)))
     benchmark.group = f"{labels['work']}, {labels['size']}"
     benchmark.extra_info.update(labels)
-    benchmark(finished_work)
+    benchmark.pedantic(finished_work, rounds=rounds, warmup_rounds=rounds // 4)
+
+
+def measure_work(benchmark, call, wait, work, size, who, variant):
+    measure(benchmark, call, wait, work=work, size=size, who=who, variant=variant, bytes=least_bytes(work, SIZES[size]))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
@@ -64,31 +58,39 @@ def test_copy(benchmark, backend):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cpu", "cuda"])
-@pytest.mark.parametrize(("work", "size", "variant"), cases(VARIANTS))
+@pytest.mark.parametrize(("work", "size", "variant"), cases(OWN))
 def test_lightkern(benchmark, work, size, variant, backend):
-    device, choice = open_device(backend), contextlib.nullcontext()
-    if variant == "Numba-CUDA":
-        if backend != "cuda":
-            pytest.skip("a GPU kernel")
-        pytest.importorskip("numba_cuda")
-        from lightkern_kernels.cuda import tuning
+    device = open_device(backend)
+    call = getattr(own_work, work)(device, SIZES[size], **OWN[work][variant])
+    measure_work(benchmark, call, device.synchronize, work, size, backend, variant)
 
-        choice = tuning.trying(bce="numba")
-    with choice:
-        call = getattr(own_work, work)(device, SIZES[size], **VARIANTS[work][variant])
-        labels = {"who": backend, "variant": variant, "bytes": least_bytes(work, SIZES[size])}
-        measure(benchmark, call, device.synchronize, work=work, size=size, **labels)
+
+@pytest.mark.parametrize(("work", "size", "variant"), cases({"bce": ["Numba-CUDA"]}))
+def test_numba_cuda(benchmark, work, size, variant):
+    device = open_device("cuda")
+    try:
+        with numba_cuda_loss():
+            measure_work(benchmark, own_work.bce(device, SIZES[size]), device.synchronize, work, size, "cuda", variant)
+    except Skip as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.mark.parametrize(("work", "size", "variant"), cases(dict.fromkeys(["gather", "scatter", "bce"], ["CuPy"])))
+def test_cupy(benchmark, work, size, variant):
+    """On the host, the `numpy` backend is this peer."""
+    device = open_device("cuda")
+    call = getattr(array_work, work)(device, SIZES[size])
+    measure_work(benchmark, call, device.synchronize, work, size, "cuda", variant)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize(("work", "size", "variant"), cases(TORCH_VARIANTS))
+@pytest.mark.parametrize(("work", "size", "variant"), cases(TORCH_EAGER))
 def test_torch(benchmark, work, size, variant, device):
     torch = pytest.importorskip("torch")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     from benchmarks import torch_work
 
-    call = getattr(torch_work, work)(device, SIZES[size], **TORCH_VARIANTS[work][variant])
+    call = getattr(torch_work, work)(device, SIZES[size], **TORCH_EAGER[work][variant])
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    labels = {"who": f"PyTorch {device}", "variant": variant, "bytes": least_bytes(work, SIZES[size])}
-    measure(benchmark, call, wait, work=work, size=size, **labels)
+    measure_work(benchmark, call, wait, work, size, f"PyTorch {device}", variant)
