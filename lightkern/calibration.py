@@ -32,7 +32,8 @@ class Calibration:
         """Without validation. A rare label's probability seldom reaches a half, so its threshold is lower."""
         plain = cls.default(task.outputs, task.multi_label)
         if not task.multi_label:
-            return replace(plain, scale=plain.scale / np.float32(temperature))
+            soft = isinstance(task.targets, Bags)  # a teacher's probabilities are learnt as they are
+            return plain if soft else replace(plain, scale=plain.scale / np.float32(temperature))
         assert isinstance(task.targets, Bags)
         shares = np.bincount(task.targets.ids, task.targets.weights, task.outputs) / len(task.weights)
         return replace(plain, thresholds=(0.8 * np.sqrt(shares)).clip(0.1, 0.5).astype(np.float32))

@@ -61,6 +61,11 @@ def load(folder: Folder, *, name: str = "model") -> tuple[dict[str, Any], dict[s
                     raise
 
 
+def size(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> int:
+    """The bytes that `save` would write."""
+    return len(_manifest_text(config, _BLANK_CHECKSUM)) + len(safetensors.numpy.save(arrays))
+
+
 def exists(folder: Folder, name: str = "model") -> bool:
     return _manifest_path(Path(folder), name).is_file()
 

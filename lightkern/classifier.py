@@ -1,5 +1,8 @@
 """`TextClassifier`: strings in, labels out."""
 
+import copy
+import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +16,7 @@ from lightkern.calibration import Calibration
 from lightkern.device import Device, DeviceError, get_device
 from lightkern.fitted import Exported, Fitted
 from lightkern.fitting import Fitting, kind_of
-from lightkern.inputs import as_list
+from lightkern.inputs import as_list, as_texts
 from lightkern.models.base import TextModel
 from lightkern.progress import progress
 from lightkern.ranks import together
@@ -24,10 +27,13 @@ from lightkern.text.subwords import cuts_reported_once
 from lightkern.training import Epoch
 
 if TYPE_CHECKING:
+    from lightkern.explanation import Explanation
+    from lightkern.mislabelled import Suspect
     from lightkern.report import Report
 
 Folder = str | os.PathLike[str]
 MOST_LOGITS = 1 << 22  # at a time
+QUANTIZED_BYTES = 2_000_000
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -158,8 +164,7 @@ class TextClassifier(Settings):
 
     def top_k(self, texts: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
         """Each text's `k` likeliest labels and their probabilities, likeliest first; all, if there are fewer."""
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k must be a whole number, at least 1, not {k!r}")
+        _check_count("k", k)
         fitted, columns, values = self._learnt(), [], []
         for logits in self._logits(texts):
             probabilities = fitted.calibration.probabilities(logits)
@@ -216,6 +221,60 @@ class TextClassifier(Settings):
                     yield (chunk := batch[start : start + size])
                     advance(len(chunk))
 
+    # Explaining
+
+    def explain(self, text: str, label: Any = None) -> "Explanation":
+        """Each word's share of the logit of `label`, or of the likeliest one."""
+        from lightkern.explaining import explain
+
+        if not isinstance(text, str):
+            raise TypeError(f"explain takes one text, not a {type(text).__name__}")
+        return explain(self._learnt(), as_texts([text])[0], label)
+
+    def top_words(self, k: int = 10, texts: Any = None) -> dict[Any, list[tuple[str, float]]]:
+        """For each class, the `k` words that raise its logit most, and their scores. With `texts`, which an encoder
+        needs, they are those of a bag model that is distilled on them."""
+        from lightkern.explaining import top_words
+
+        _check_count("k", k)
+        return top_words((self if texts is None else self.distill(texts))._learnt(), k)
+
+    def find_mislabelled(self, texts: Any, labels: Any, folds: int = 5) -> list["Suspect"]:
+        """The rows that a model with these settings, trained on the other folds, labels otherwise: the likeliest to be
+        wrong first. This classifier need not be fitted, and is not changed."""
+        from lightkern.mislabelled import find_mislabelled
+
+        _check_count("folds", folds, least=2)
+        self._check_settings()
+        untrained = functools.partial(TextClassifier, **self.get_params() | {"abstain_below": None})
+        return find_mislabelled(untrained, texts, labels, folds, self.random_state)
+
+    # Shrinking
+
+    def distill(self, texts: Any, labelled: Any = None, **settings: Any) -> "TextClassifier":
+        """`lightkern.distill` with this model as the teacher."""
+        return distill(self, texts, labelled, **settings)
+
+    def quantize(self, max_bytes: int | None = None) -> Self:
+        """A smaller copy, which only predicts. A bag model is pruned and rounded until its saved folder takes at most
+        `max_bytes`, by default two million. An encoder's matrices become int8."""
+        from lightkern.models.quantized_bag import BagModel, QuantizedBagModel
+
+        fitted, smaller = self._learnt(), object.__new__(type(self))
+        if isinstance(fitted.model, BagModel):
+            _check_count("max_bytes", max_bytes := QUANTIZED_BYTES if max_bytes is None else max_bytes)
+            config, arrays = self._export()
+            others = {name: values for name, values in arrays.items() if not name.startswith("model.")}
+            kind, model = "quantized-bag", QuantizedBagModel.of(fitted.model, max_bytes, files.size(config, others))
+        elif max_bytes is not None:
+            raise ValueError("max_bytes is for the bag model; leave it out, or distil this model first")
+        else:
+            kind, model = fitted.kind, fitted.model.quantized()  # type: ignore[attr-defined]
+        calibration = copy.deepcopy(fitted.calibration)  # its thresholds can be changed in place
+        vars(smaller).update(vars(self))
+        smaller._fitted = dataclasses.replace(fitted, kind=kind, model=model.eval(), calibration=calibration)
+        return smaller
+
     # Saving
 
     def save(self, folder: Folder) -> None:
@@ -270,6 +329,31 @@ def load(folder: Folder, device: str | Device | None = "auto") -> TextClassifier
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise files.CheckpointError(f"the model in {folder} is damaged: {reason}") from error
     return classifier
+
+
+def distill(teacher: Any, texts: Any, labelled: Any = None, **settings: Any) -> TextClassifier:
+    """A `TextClassifier(**settings)`, so by default a bag model, trained on `teacher`'s probabilities for `texts`.
+
+    The teacher is a classifier, what `load` opens, or anything with scikit-learn's `classes_` and `predict_proba`.
+    `labelled`, a pair of texts and labels or a source, adds rows that keep their own labels.
+    """
+    from lightkern.distilling import TaughtCorpus
+
+    if isinstance(teacher, TextClassifier):
+        settings.setdefault("device", teacher.device)
+    student = TextClassifier(**settings)
+    student._check_settings()  # before the teacher's slow work
+    get_device(student.device)
+    if student.class_weight is not None:
+        raise ValueError("a student takes no class_weight, since its texts have no classes; give it to the teacher")
+    if isinstance(teacher, str | os.PathLike):
+        teacher = load(teacher, student.device)
+    return student.fit(TaughtCorpus(teacher, texts, labelled))
+
+
+def _check_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
 
 
 def _joined(chunks: list[np.ndarray]) -> np.ndarray:

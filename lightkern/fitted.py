@@ -15,7 +15,11 @@ from lightkern.ranks import ALONE, Ranks
 Exported = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 # The saved format's name for each kind of model, and its class. A kind's module is imported when it is needed.
-MODEL_KINDS = {"bag": "lightkern.models.bag:BagModel", "encoder": "lightkern.models.encoder:EncoderModel"}
+MODEL_KINDS = {
+    "bag": "lightkern.models.bag:BagModel",
+    "quantized-bag": "lightkern.models.quantized_bag:QuantizedBagModel",
+    "encoder": "lightkern.models.encoder:EncoderModel",
+}
 
 
 def model_class(kind: str) -> type[TextModel]:

@@ -29,7 +29,9 @@ LIBRARY_LAYERS = [
     "corpus",
     "stepping fitted",
     "training",
-    "fitting",
+    "fitting distilling mislabelled",
+    "explanation",
+    "explaining",
     "report plots",  # `plots` needs `Report` only as a type
     "evaluation",
     "classifier",

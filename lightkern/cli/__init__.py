@@ -6,6 +6,7 @@ in `COMMANDS`. Import NumPy and the models inside `run`, so that `--help` stays 
 
 import argparse
 import errno
+import importlib
 import io
 import os
 import sys
@@ -14,11 +15,21 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from lightkern import __version__
-from lightkern.cli import doctor, evaluate, predict, train
 from lightkern.cli.console import abandon, say
 from lightkern.text.display import printable
 
-COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "doctor": doctor}
+# Each command's module, of which only the one that is run is imported.
+COMMANDS = {
+    "train": "train",
+    "eval": "evaluate",
+    "predict": "predict",
+    "distill": "distill",
+    "quantize": "quantize",
+    "explain": "explain",
+    "words": "words",
+    "mislabelled": "mislabelled",
+    "doctor": "doctor",
+}
 
 # As a shell reports a program that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -28,11 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    arguments = _parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = _parser(argv[0] if argv else None).parse_args(argv)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain("warning", str(message))
-            status = COMMANDS[arguments.command].run(arguments)
+            status = arguments.run(arguments)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
@@ -68,13 +80,15 @@ class _CommandParser(_Parser):
         return self.parse_known_intermixed_args(args, namespace)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(prog="lightkern", description="Train and run fast text classifiers.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"lightkern {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, parser_class=_CommandParser)
-    for name, module in COMMANDS.items():
+    for name in [chosen] if chosen in COMMANDS else COMMANDS:
+        module = importlib.import_module(f"lightkern.cli.{COMMANDS[name]}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
+        command.set_defaults(run=module.run)
         command.add_argument("--traceback", action="store_true", help="show where an error came from")
     return parser
 

@@ -33,12 +33,12 @@ def _report_cut(count: int, max_length: int) -> None:
 
 
 @contextlib.contextmanager
-def cuts_reported_once() -> Iterator[None]:
-    """Add up the texts that are cut within this block, and warn of them at its end."""
+def cuts_reported_once() -> Iterator[collections.Counter[int]]:
+    """Add up the texts that are cut within this block, and warn at its end of those still in the tally."""
     outer, tally = _tally.get(), collections.Counter[int]()
     _tally.set(tally)
     try:
-        yield
+        yield tally
     finally:
         _tally.set(outer)
     for max_length, count in tally.items():
