@@ -16,6 +16,7 @@ import numpy as np
 
 from lightkern.models.pretrained.source import Source
 from lightkern.models.pretrained.tokenizing import read_tokenizer
+from lightkern.models.pretrained.writing import HEAD
 from lightkern.text.subwords import tokenizers
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lightkern-benchmarks")
@@ -81,7 +82,32 @@ def _torch_model(name: str, **options: Any) -> Any:
     torch.set_num_threads(cores())
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if head := Source(name).find(HEAD):
+        return _mean_pooled(transformers.AutoModel.from_pretrained(name, add_pooling_layer=False, **options), head)
     return transformers.AutoModelForSequenceClassification.from_pretrained(name, **options)
+
+
+def _mean_pooled(encoder: Any, head_file: Path) -> Any:
+    """A sentence model that lightkern exported. `transformers` has no class for it."""
+    import safetensors.torch
+    import torch
+    from transformers.modeling_outputs import SequenceClassifierOutput
+
+    weights = safetensors.torch.load_file(head_file)
+
+    class MeanPooled(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.encoder, self.config = encoder, encoder.config
+            self.classifier = torch.nn.Linear(*reversed(weights["classifier.weight"].shape), dtype=encoder.dtype)
+            self.load_state_dict(weights, strict=False)
+
+        def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+            states = self.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+            mask = attention_mask[:, :, None].to(states.dtype)
+            return SequenceClassifierOutput(logits=self.classifier((states * mask).sum(1) / mask.sum(1)))
+
+    return MeanPooled()
 
 
 def _tensors(batch: Batch) -> dict[str, Any]:
