@@ -4,7 +4,7 @@ import numpy as np
 
 from lightkern_kernels.cpu.compiling import helper
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
-from lightkern_kernels.cpu.masks import Mask, make_mask, mask_factors
+from lightkern_kernels.cpu.masks import make_mask, mask_factors
 from lightkern_kernels.cpu.operands import load_reals, per_word, store_reals
 from lightkern_kernels.cpu.panels import (
     TILE_ROWS,
@@ -16,7 +16,7 @@ from lightkern_kernels.cpu.panels import (
     round_up,
     routine,
 )
-from lightkern_kernels.cpu.simd import LANES, exp, lane_numbers, largest, load, splat, store, total, where
+from lightkern_kernels.cpu.simd import LANES, exp, lane_numbers, largest, load, prefetch, splat, store, total, where
 from lightkern_kernels.cpu.strips import STRIP
 from lightkern_kernels.cpu.team import thread_count
 from lightkern_kernels.encoder_interface import Attention, Dropout
@@ -89,23 +89,37 @@ def _copy(out: Matrix, source: Array, rows: int, columns: int) -> None:
             store_reals(out[0], row * out[1] + column, columns - column, load_reals(source, index, len(source) - index))
 
 
+@routine
+def _exponentiate(scores: Matrix, shape: tuple[int, int], scale: float, log_sums: Array, masses: Array) -> None:
+    """Replace scores by `exp((score - peak) * scale)`, with zeros up to a whole vector. `masses` are their sums.
+
+    Each pass goes over all the rows, because the passes of one short row would wait for each other.
+    """
+    (values, stride), (rows, keys) = scores, shape
+    last = (keys - 1) // LANES * LANES
+    for row in range(rows):
+        start = row * stride
+        highest = where(lane_numbers() < keys - last, load(values, start + last), -HUGE)
+        store(values, start + last, highest)
+        for key in range(start, start + last, LANES):
+            highest = max(load(values, key), highest)
+        log_sums[row] = largest(highest)
+    for row in range(rows):
+        sums, peak = splat(0.0), log_sums[row]
+        for key in range(row * stride, row * stride + keys, LANES):
+            weights = exp((load(values, key) - peak) * scale)
+            store(values, key, weights)
+            sums += weights
+        masses[row] = total(sums)
+    for row in range(rows):
+        log_sums[row] = log_sums[row] * scale + np.log(masses[row])
+
+
 @helper
-def _softmax(out: Array, scores: Array, start: int, keys: int, scale: float, mask: Mask, number: int) -> float:
-    """One query's probabilities after dropout, padded with zeros to whole vectors. Returns their log-sum."""
-    last, highest, sums = (keys - 1) // LANES * LANES, splat(-HUGE), splat(0.0)
-    store(scores, start + last, where(lane_numbers() < keys - last, load(scores, start + last), -HUGE))
-    for key in range(start, start + keys, LANES):
-        highest = max(load(scores, key), highest)
-    peak = largest(highest)
-    for key in range(start, start + keys, LANES):
-        weights = exp((load(scores, key) - peak) * scale)
-        store(scores, key, weights)
-        sums += weights
-    mass = total(sums)
-    inverse = np.float32(1) / mass
-    for key in range(0, keys, LANES):
-        store_reals(out, start + key, LANES, load(scores, start + key) * inverse * mask_factors(mask, number + key))
-    return peak * scale + np.log(mass)
+def _prefetch_block(matrix: Array, corner: int, stride: int, rows: int, columns: int) -> None:
+    for row in range(rows):
+        for column in range(0, columns, LANES * per_word(matrix)):
+            prefetch(matrix, corner + row * stride + column)
 
 
 @kernel(work=_work)
@@ -115,6 +129,7 @@ def _forward(
     queries, keys_values, query_offsets, key_offsets, heads, longest = inputs
     operands, scores = scratch[0][part[0]], scratch[1][part[0], 7]
     key_panels, value_panels, probabilities, nothing = operands[0], operands[1], operands[2], scores[:0]
+    logs, masses = scratch[1][part[0], 8], scratch[1][part[0], 9]
     texts, size, mask, zero = len(key_offsets) - 1, width // heads, make_mask(drop), np.int64(0)
     scale = np.float32(1 / np.sqrt(size))
     for text in range(texts):
@@ -127,11 +142,18 @@ def _forward(
             for top in range(query_offsets[text], stop, BLOCK):
                 rows, at = min(BLOCK, stop - top), top * width + head * size
                 _times_panels((scores, stride), (queries[at:], width), key_panels, (rows, keys, size), nothing)
+                if keys <= BLOCK:  # a short text's next head comes too soon for the processor to foresee
+                    _prefetch_block(queries, at + size, width, rows, size)
+                    _prefetch_block(keys_values, corner + size, width, 2 * keys, size)
+                _prefetch_block(out, at, width, rows, size)
+                if keys:
+                    _exponentiate((scores, stride), (rows, keys), scale, logs, masses)
                 for row in range(rows):
-                    line, log_sum = (top + row) * heads + head, np.float32(0)
-                    if keys:
-                        log_sum = _softmax(probabilities, scores, row * stride, keys, scale, mask, line * longest)
-                    log_sums[top + row, head] = log_sum
+                    number, inverse = ((top + row) * heads + head) * longest, np.float32(1) / masses[row]
+                    log_sums[top + row, head] = logs[row] if keys else 0
+                    for key in range(0, keys, LANES):
+                        kept = load(scores, row * stride + key) * inverse * mask_factors(mask, number + key)
+                        store_reals(probabilities, row * stride + key, LANES, kept)
                 _times_panels((out[at:], width), (probabilities, stride), value_panels, (rows, size, keys), nothing)
 
 
@@ -180,6 +202,12 @@ def _backward(
                 asking, upstream = (queries[at:], width), (grad_out[at:], width)
                 _times_panels((scores, stride), asking, key_columns, (rows, keys, size), nothing)
                 _times_panels((of_probabilities, stride), upstream, value_columns, (rows, keys, size), nothing)
+                if keys <= BLOCK:
+                    _prefetch_block(queries, at + size, width, rows, size)
+                    _prefetch_block(grad_out, at + size, width, rows, size)
+                    _prefetch_block(out, at + size, width, rows, size)
+                    _prefetch_block(keys_values, corner + size, width, 2 * keys, size)
+                    _prefetch_block(grad_keys_values, corner, width, 2 * keys, size)
                 for row in range(rows):
                     mean, log_sum = _dot(grad_out, out, at + row * width, size), log_sums[top + row, head]
                     number = ((top + row) * heads + head) * longest

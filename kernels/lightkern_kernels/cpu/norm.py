@@ -7,7 +7,17 @@ from lightkern_kernels.cpu.compiling import helper
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
 from lightkern_kernels.cpu.masks import Mask, make_mask, mask_factors
 from lightkern_kernels.cpu.operands import load_reals, store_reals
-from lightkern_kernels.cpu.simd import LANES, Vector, lane_numbers, load_first, splat, store_first, total, where
+from lightkern_kernels.cpu.simd import (
+    LANES,
+    Vector,
+    lane_numbers,
+    load_first,
+    prefetch,
+    splat,
+    store_first,
+    total,
+    where,
+)
 from lightkern_kernels.encoder_interface import Dropout, Norm, Normalized, NormGradients, Tokens
 from lightkern_kernels.interface import Array
 
@@ -76,6 +86,10 @@ def add_norm_forward(
         sums = splat(0.0)
         for column in range(0, width, LANES):
             index, count = row * width + column, width - column
+            prefetch(branch, index + width)
+            prefetch(residual, index + width)
+            prefetch(out.operand, index)
+            prefetch(out.units, index)
             values = (load_first(branch, index, count) + load_first(bias, column, count)) * mask_factors(mask, index)
             values += load_first(residual, index, count)
             store_first(out.out, index, count, values)
@@ -110,6 +124,10 @@ def _backward(
             plain = weighted = splat(0.0)
             for column in range(0, width, LANES):
                 index, count = row * width + column, width - column
+                prefetch(grad_out, index + width)
+                prefetch(units, index + width)
+                prefetch(grad_total, index + width)
+                prefetch(grad_branch, index)
                 grad = load_first(grad_out, index, count) * mask_factors(mask_after, index)
                 unit = load_reals(units, index, count)
                 add_into(of_scale, column, count, grad * unit)

@@ -7,7 +7,7 @@ Without AVX512-BF16 the same results come from shifts and float32 arithmetic, mo
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -61,6 +61,14 @@ def _as_words(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, FLOATS.as_pointer())
 
 
+def _load(context: Any, builder: Any, array: Any, values: Any) -> Any:
+    """LLVM code for 16 elements as they are stored, from the `values` array, index and count."""
+    kind, name = (HALVES, "v16i16") if _is_narrow(array) else (FLOATS, "v16f32")
+    pointer = builder.bitcast(element_pointer(context, builder, array, *values), kind.as_pointer())
+    mask = first_lanes(builder, values[2])
+    return call_llvm(builder, f"llvm.masked.load.{name}.p0", kind, pointer, I32(2), mask, kind(None))
+
+
 @intrinsic
 def per_word(typing: Any, array: Any) -> Any:
     """How many of the array's elements make a word; a constant to the compiler."""
@@ -72,10 +80,7 @@ def load_reals(typing: Any, array: Any, index: Any, count: Any) -> Any:
     """`simd.load_first` for an operand."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, name = (HALVES, "v16i16") if _is_narrow(array) else (FLOATS, "v16f32")
-        pointer = builder.bitcast(element_pointer(context, builder, array, *values), kind.as_pointer())
-        mask = first_lanes(builder, values[2])
-        lanes = call_llvm(builder, f"llvm.masked.load.{name}.p0", kind, pointer, I32(2), mask, kind(None))
+        lanes = _load(context, builder, array, values)
         if _is_narrow(array):
             return builder.bitcast(builder.shl(builder.zext(lanes, INTEGERS), INTEGERS(16)), FLOATS)
         return lanes
@@ -153,18 +158,38 @@ def add_products(typing: Any, like: Any, sums: Any, left: Any, right: Any) -> An
     return vector(like, vector, vector, vector), generate
 
 
+def _load_as_words(context: Any, builder: Any, source: Any, values: Any, narrow: bool) -> Any:
+    """LLVM code for 16 words of neighbouring elements, from the `values` array, index and count."""
+    array, index, count = values
+    if not narrow:
+        return _load(context, builder, source, values)
+    second = array, builder.add(index, I64(LANES)), builder.sub(count, I64(LANES))
+    halves = [_load(context, builder, source, half) for half in (values, second)]
+    halves = halves if _is_narrow(source) else [_narrow(builder, half) for half in halves]
+    return builder.bitcast(builder.shuffle_vector(*halves, ir.VectorType(I32, 2 * LANES)([*range(2 * LANES)])), FLOATS)
+
+
 @intrinsic
-def transpose_words(typing: Any, array: Any, index: Any, stride: Any) -> Any:
-    """Transpose, in place, the 16 x 16 words whose rows start `stride` elements apart from `index`."""
+def transpose_words(typing: Any, out: Any, target: Any, source: Any, origin: Any, shape: Any) -> Any:
+    """Write 16 x 16 words of `out`'s type. `target` and `origin` are each a first index and a stride between rows.
+    Only `shape`, in rows and elements, is read of `source`, and the rest of the square is 0."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        starts = (builder.add(values[1], builder.mul(values[2], I64(row))) for row in range(LANES))
-        pointers = [_as_words(builder, element_pointer(context, builder, array, values[0], i, I64(1))) for i in starts]
-        rows = [builder.load(pointer, align=2) for pointer in pointers]
+        def row_of(corner: Any, row: int) -> Any:
+            index, stride = cgutils.unpack_tuple(builder, corner)
+            return builder.add(index, builder.mul(stride, I64(row)))
+
+        (lines, count), rows = cgutils.unpack_tuple(builder, values[4]), []
+        for row in range(LANES):
+            wanted = builder.select(builder.icmp_signed(">", lines, I64(row)), count, I64(0))
+            where = values[2], row_of(values[3], row), wanted
+            rows.append(_load_as_words(context, builder, source, where, _is_narrow(out)))
         zips = [INTEGERS([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for start in (0, 8)]
         for _ in range(4):  # each round of zipping rotates the bits of (row, column) by one
             rows = [builder.shuffle_vector(rows[row], rows[row + 8], order) for row in range(8) for order in zips]
-        for pointer, row in zip(pointers, rows, strict=True):
-            builder.store(row, pointer, align=2)
+        for row, words in enumerate(rows):
+            pointer = element_pointer(context, builder, out, values[0], row_of(values[1], row), I64(LANES))
+            builder.store(words, _as_words(builder, pointer), align=2)
 
-    return types.void(array, types.int64, types.int64), generate
+    pair = types.UniTuple(types.int64, 2)
+    return types.void(out, pair, source, pair, pair), generate

@@ -1,10 +1,10 @@
 import numpy as np
 
 from lightkern_kernels.cpu.compiling import helper
-from lightkern_kernels.cpu.embedding import prefetch_row, slot_of
+from lightkern_kernels.cpu.embedding import slot_of
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
 from lightkern_kernels.cpu.reduction import CHUNK, sum_middle
-from lightkern_kernels.cpu.simd import LANES, Vector, load_first, splat, sqrt, store_first, total, where
+from lightkern_kernels.cpu.simd import LANES, Vector, load_first, prefetch, splat, sqrt, store_first, total, where
 from lightkern_kernels.interface import (
     CLIP,
     CLIPPED_RATE,
@@ -20,6 +20,7 @@ from lightkern_kernels.interface import (
 SQUARES_CHUNKS = CHUNK // 8  # few enough for `sum_middle` to need no scratch of its own
 TINY = 1e-30  # a mean that decays past this becomes 0: denormal numbers are slow on many processors
 ROWS_AHEAD = 4
+AHEAD = 1024  # elements that are prefetched, which doubles the rate at which memory is read
 
 
 def squares_workspace_bytes(size: int) -> int:
@@ -33,6 +34,7 @@ def _sum_squares_in_chunks(part: Part, sums: Array, x: Array, count: Array | Non
         start, stop = share((chunk, len(sums)), size, LANES)
         squares = splat(0.0)
         for i in range(start, stop, LANES):
+            prefetch(x, i + AHEAD)
             value = load_first(x, i, stop - i)
             squares += value * value
         sums[chunk] = total(squares)
@@ -95,6 +97,13 @@ def adam_lanes(
     return updated
 
 
+@helper
+def _prefetch_state(state: tuple[Array, Array, Array], index: int) -> None:
+    prefetch(state[0], index)
+    prefetch(state[1], index)
+    prefetch(state[2], index)
+
+
 @kernel(work=lambda parameter, *_: 4 * parameter.size)
 def adam_update(
     part: Part, parameter: Array, mean: Array, variance: Array, grad: Array, rates: Array, settings: AdamSettings
@@ -102,6 +111,8 @@ def adam_update(
     start, stop = share(part, len(parameter), LANES)
     constants = adam_constants(rates, settings)
     for i in range(start, stop, LANES):
+        _prefetch_state((parameter, mean, variance), i + AHEAD)
+        prefetch(grad, i + AHEAD)
         adam_lanes((parameter, mean, variance), i, stop - i, load_first(grad, i, stop - i), constants)
 
 
@@ -122,13 +133,11 @@ def adam_update_rows(
     for task in range(start, stop):
         if lazy:
             row, slot = int(grad.rows[task]), task
-            coming = grad.rows[min(task + ROWS_AHEAD, stop - 1)]
-            prefetch_row(table, coming)
-            prefetch_row(mean, coming)
-            prefetch_row(variance, coming)
+            ahead = grad.rows[min(task + ROWS_AHEAD, stop - 1)] * width
         else:
-            row, slot = task, slot_of(grad, touched, task)
+            row, slot, ahead = task, slot_of(grad, touched, task), task * width + AHEAD
         for column in range(0, width, LANES):
+            _prefetch_state((table, mean, variance), ahead + column)
             count = width - column
             sums = load_first(grad.sums, slot * width + column, count) if slot >= 0 else splat(0.0)
             adam_lanes((table, mean, variance), row * width + column, count, sums, constants)

@@ -59,6 +59,8 @@ def pack_rows(panels: Array, width: int, source: Matrix, depth: int, columns: in
         for first_column in range(0, columns, width):
             for lane in range(0, width, LANES):
                 column = first_column + lane
+                prefetch(values, (row + 2) * stride + column)
+                prefetch(values, (row + 3) * stride + column)
                 first = load_reals(values, row * stride + column, columns - column)
                 second = load_reals(values, (row + 1) * stride + column, (second_columns - column) * (pair - 1))
                 store_words(panels, step + lane * pair, first, second)
@@ -73,13 +75,10 @@ def pack_columns(panels: Array, source: Matrix, depth: int, columns: int) -> Non
     for column in range(0, round_up(columns, STRIP), LANES):
         for row in range(0, depth, LANES * pair):
             square = column // STRIP * size + row * STRIP + column % STRIP * pair
+            corner, shape = column * stride + row, (columns - column, depth - row)
             for line in range(LANES):
-                count = depth - row if column + line < columns else 0
-                for half in range(0, LANES * pair, LANES):
-                    lanes = load_reals(values, (column + line) * stride + row + half, count - half)
-                    store_reals(panels, square + line * STRIP * pair + half, LANES, lanes)
-            if column < columns:
-                transpose_words(panels, square, STRIP * pair)
+                prefetch(panels, square + size + line * STRIP * pair)
+            transpose_words(panels, (square, STRIP * pair), values, (corner, stride), shape)
 
 
 @helper
