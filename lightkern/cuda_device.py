@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lightkern.device import Device, DeviceError, Graph, Launch, Shape
-from lightkern_kernels.cuda.launching import Importer, importer
+from lightkern_kernels.cuda.launching import INSTALL, Importer, importer
+from lightkern_kernels.cuda.tuning import chosen
 from lightkern_kernels.interface import Array
 
 # CUDA's error codes
@@ -24,7 +25,6 @@ OUT_OF_MEMORY, NOT_INITIALIZED, DRIVER_TOO_OLD, NO_CARD = 2, 3, 35, 100
 
 STAGING_BYTES = 4 << 20  # each of the two pinned buffers
 
-INSTALL = 'in a clone, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
 FORKED = (
     "CUDA does not work in a process that was forked after CUDA had started; "
     "use multiprocessing's 'spawn' method, or device='cpu'"
@@ -38,7 +38,6 @@ class CudaDevice(Device):
     """
 
     backend = "cuda"
-    tokens_at_once = 16384
     survives_fork = False
 
     def __init__(self, index: int, library: Importer = importlib.import_module) -> None:
@@ -48,6 +47,7 @@ class CudaDevice(Device):
         self._cupy = library("cupy")
         self._runtime = self._cupy.cuda.runtime
         self._process = os.getpid()
+        self._ran_out = False
         self._card = self._cupy.cuda.Device(index)
         self.compute_capability = _compute_capability(self._runtime, index)  # 90 for an H100; bf16 needs 80
         self.card_name: str = self._runtime.getDeviceProperties(index)["name"].decode()
@@ -58,6 +58,10 @@ class CudaDevice(Device):
     @property
     def usable(self) -> bool:
         return os.getpid() == self._process
+
+    @property
+    def tokens_at_once(self) -> int:  # type: ignore[override]
+        return chosen["tokens_at_once"]
 
     @contextlib.contextmanager
     def current(self, stream: Any = None) -> Iterator[None]:
@@ -71,6 +75,7 @@ class CudaDevice(Device):
         except (MemoryError, RuntimeError) as error:
             # The pool raises the first. Loading a kernel or building a graph raises the second.
             if isinstance(error, MemoryError) or getattr(error, "status", None) == OUT_OF_MEMORY:
+                self._ran_out = True
                 raise MemoryError(f"{self.name} is out of memory: {error}") from None
             raise
         finally:
@@ -105,6 +110,9 @@ class CudaDevice(Device):
         return graph
 
     def _capture_kernels(self, launches: Sequence[Launch]) -> Graph:
+        from lightkern_kernels.cuda.merging import merge
+
+        launches = merge(launches, self.allocate)
         with self.current():
             # A stream of its own keeps other threads' work out of the graph.
             stream = self._cupy.cuda.Stream(non_blocking=True)
@@ -124,6 +132,7 @@ class CudaDevice(Device):
                 for _ in range(times):
                     captured.launch(self.stream)
 
+        graph.launches = launches  # type: ignore[attr-defined]  # merged ones hold scratch that the graph uses
         return graph
 
     def synchronize(self) -> None:
@@ -134,6 +143,10 @@ class CudaDevice(Device):
 
     def allocate(self, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         with self.current():  # CuPy's pool hands freed memory only to the stream that allocated it
+            if self._ran_out:
+                # The pool now holds what the failed work let go. Kernels, graphs and cuBLAS need memory outside it.
+                self._ran_out = False
+                self._cupy.get_default_memory_pool().free_all_blocks()
             memory = self._cupy.cuda.alloc(math.prod(shape) * np.dtype(dtype).itemsize)
         return self._cupy.ndarray(shape, dtype, memory)
 

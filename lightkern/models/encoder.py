@@ -104,7 +104,7 @@ class EncoderModel(TextModel):
     def recipe(self, features: Bags, task: Task) -> Recipe:
         """Few texts get more epochs, since fine-tuning needs hundreds of steps. Narrow models bear a higher rate."""
         batch_size = 16
-        epochs = min(20, max(3, math.ceil(400 * batch_size / len(task.weights))))
+        epochs = min(20, max(3, math.ceil(400 * batch_size / task.all_texts)))
         rate = min(2e-4, 3e-5 * (768 / self.encoder.width) ** 1.5 * min(1, (6 / len(self.encoder.layers)) ** 0.5))
         return Recipe(epochs, batch_size, rate, patience=max(2, epochs // 2))
 

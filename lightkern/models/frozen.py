@@ -15,15 +15,15 @@ from lightkern.models.encoder import EncoderModel
 from lightkern.models.pretrained.heads import build_head, describe_head
 from lightkern.models.pretrained.reading import Pretrained, naming
 from lightkern.nn import Linear
-from lightkern.optim import AdamW, Optimizer
+from lightkern.optim import Adam, Optimizer
 from lightkern.progress import progress
 from lightkern.random import Generator, using
 from lightkern_kernels.interface import Bags
 
-DROPOUT = 0.1
-STEPS = 600
-RATE = 0.1
-DECAY = 0.0
+DROPOUT = 0.3
+STEPS = 600  # that few texts get, by more epochs
+RATE = 0.015  # for two classes. The margin that a logit needs grows with the logarithm of their number
+BIAS_RATE_SCALE = 0.1
 MOST_VALUES = 2**31 - 1  # offsets are int32
 
 
@@ -85,15 +85,13 @@ class FrozenEncoderModel(EncoderModel):
 
     def recipe(self, features: Bags, task: Task) -> Recipe:
         batch_size = 32
-        epochs = min(200, max(10, math.ceil(STEPS / math.ceil(len(task.weights) / batch_size))))
-        return Recipe(epochs, batch_size, RATE, patience=epochs, margin=1.0, learns_held_out=True)
+        epochs = min(200, max(10, math.ceil(STEPS / math.ceil(task.all_texts / batch_size))))
+        rate = RATE * math.log2(max(2, task.outputs))
+        return Recipe(epochs, batch_size, rate, patience=epochs, margin=1.0, learns_held_out=True)
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
-        groups = [
-            {"params": [self._linear.weight], "weight_decay": DECAY},
-            {"params": [self._linear.bias], "lr_scale": 0.1},
-        ]
-        return AdamW(groups, recipe.learning_rate, weight_decay=0, total_steps=total_steps)
+        groups = [{"params": [self._linear.weight]}, {"params": [self._linear.bias], "lr_scale": BIAS_RATE_SCALE}]
+        return Adam(groups, recipe.learning_rate, total_steps=total_steps)
 
     def forward(self, batch: Bags) -> Tensor:
         device, texts = self.encoder.device, len(batch.offsets) - 1

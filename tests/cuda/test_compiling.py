@@ -14,6 +14,7 @@ import pytest
 import lightkern_kernels.cuda
 from lightkern_kernels.cuda.launching import FOLDER, Source
 from tests.cuda_on_host import require
+from tests.cuda_on_host.building import HERE, header_folders
 
 CACHE = Path(__file__).parents[2] / "build" / "nvrtc"
 CUPY_OPTIONS = "--std=c++17", "-ftz=true", "--device-as-default-execution-space"
@@ -72,6 +73,8 @@ def in_local_memory(report):
 @pytest.mark.parametrize("file", SOURCES)
 def test_compiles_without_spills(file, architecture):
     source = SOURCES[file]
+    if file == "attention.cu":  # never launched on older cards
+        architecture = max(architecture, 80)
     for values in itertools.product(*source.variants.values()):
         options = source.options(**dict(zip(source.variants, values, strict=True)))
         report = compile_report(source.code, options, architecture)
@@ -89,9 +92,44 @@ def test_loads_are_16_bytes_wide_and_nothing_is_float64(file):
     assert ".f64" not in report
 
 
-def test_headers_for_tensor_cores_are_found():
-    source = Source(Path(__file__).with_name("tensor_cores.cu"))
-    assert "wmma.mma.sync" in compile_report(source.code, source.options(), 90)
+def with_nvidia_headers(code):
+    require(header_folders(), 'the CUDA headers: pip install ".[cuda-on-host]"')
+    return compile_report(code, [f"-I{folder}" for folder in header_folders()], 90)
+
+
+def test_tensor_core_instructions_are_those_of_nvidias_header():
+    """The host cannot run wmma.cuh's PTX. It must pass the same registers between the same instructions."""
+
+    def instructions(report):
+        names = {}
+        found = re.findall(r"(wmma\.\S+)\s([^;]*);", report)
+        # An asm statement keeps a sum in its registers, where the compiler takes new ones: a result renames them.
+        flow = []
+        for name, operands in found:
+            groups = [re.findall(r"%\w+", group) for group in re.findall(r"{[^}]*}", operands)]
+            written = [] if ".store." in name else groups.pop(0)
+            flow.append((name.replace(".shared", ""), [[names[register] for register in group] for group in groups]))
+            names |= {register: (len(flow), place) for place, register in enumerate(written)}
+        return flow
+
+    code = Source(Path(__file__).with_name("tensor_cores.cu")).code
+    ours = compile_report(code, (), 90)
+    for moved_to, moved in re.findall(r"mov\.[bf]32\s+(%\w+), (%[fr]\d+);", ours)[::-1]:
+        ours = re.sub(rf"{moved_to}\b", moved, ours)
+    theirs = with_nvidia_headers((HERE / "include" / "wmma_by_header.h").read_text() + code)
+    assert len(instructions(ours)) == 7 and instructions(ours) == instructions(theirs)
+
+
+def test_rounding_instruction_is_that_of_nvidias_header():
+    def operands(report):
+        parameters = dict(re.findall(r"ld\.param\.\w+\s+(%\w+), \[(\w+)\]", report))
+        name, *registers = re.search(r"(cvt\S+bf16\S+)\s+%\w+, (%\w+), (%\w+);", report).groups()
+        return name, [parameters[register] for register in registers]
+
+    kernel = 'extern "C" __global__ void pair({} *out, float low, float high) {{ *out = {}(low, high); }}'
+    ours = compile_report(Source("bfloat16.cuh").code + kernel.format("unsigned", "round_pair"), (), 90)
+    theirs = with_nvidia_headers("#include <cuda_bf16.h>\n" + kernel.format("__nv_bfloat162", "__floats2bfloat162_rn"))
+    assert operands(ours) == operands(theirs)
 
 
 def test_every_file_has_a_launcher():

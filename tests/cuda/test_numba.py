@@ -15,6 +15,7 @@ from tests.kernels import assert_matches_reference, blank, normal
 @pytest.fixture
 def numba_cuda():
     require(importlib.util.find_spec("numba_cuda"), 'numba-cuda: pip install ".[numba-cuda]"')
+    require(np.lib.NumpyVersion(np.__version__) < "2.5.0", "NumPy below 2.5, for numba-cuda")
 
 
 @pytest.mark.parametrize(("check", "simulator"), [("compiled", "0"), ("simulated", "1")])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from lightkern_kernels.cuda.launching import Source
+from lightkern_kernels.reference.operands import reals, to_bfloat16
 from tests.cuda import run_python
 from tests.cuda_on_host import require, require_tools
 from tests.kernels import normal
@@ -152,24 +153,20 @@ def test_dropped_buffer_outlives_the_copy_into_it(host, driver, monkeypatch):
 
 
 def test_tensor_cores(gpu):
-    from ml_dtypes import bfloat16
-
     if gpu.compute_capability < 80:
         pytest.skip("this card has no bf16")
-    a, b = normal(2, 16, 24).astype(bfloat16)
-    out = gpu.allocate((16, 16))
+    tiles, sums = to_bfloat16(normal(2, 512)), gpu.upload(normal(16, 16))
     with gpu.current():
-        TENSOR_CORES.launch("multiply", 1, out, gpu.upload(a), gpu.upload(b), 24, threads=32)
-    np.testing.assert_allclose(gpu.download(out), np.float64(a[:, :16]) @ np.float64(b[:, :16]).T, atol=1e-5)
+        TENSOR_CORES.launch("multiply", 1, sums, *map(gpu.upload, tiles), 16, 24, threads=32)
+    a, b = np.float64(reals(tiles))[:, 16:400].reshape(2, 16, 24)[:, :, :16]
+    np.testing.assert_allclose(gpu.download(sums), normal(16, 16) + a @ b + a @ b.T, atol=1e-4)
 
 
 @pytest.mark.parametrize(("start", "stride"), [(8, 16), (0, 20)])
 def test_misaligned_tile(host, start, stride):
-    from ml_dtypes import bfloat16
-
-    tile = host.zeros((512,), bfloat16)[start:]
+    tile = host.zeros((512,), np.uint16)
     with host.current(), pytest.raises(RuntimeError, match="wmma"):
-        TENSOR_CORES.launch("multiply", 1, host.allocate((16, 16)), tile, tile, stride, threads=32)
+        TENSOR_CORES.launch("multiply", 1, host.zeros((16, 16)), tile, tile, start, stride, threads=32)
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip.Exception), ("true", pytest.fail.Exception)])
@@ -210,6 +207,6 @@ def test_sanitizers_name_the_fault(name, index, message):
 
 @pytest.mark.slow
 def test_kernels_are_clean_under_the_sanitizers():
-    folders = "tests/kernels", "tests/cuda/test_variants.py"
-    result = run_sanitized("-m", "pytest", "-q", "--capture=sys", "-m", "not slow", "-k", "cuda-on-host", *folders)
+    folders = "tests/kernels", *(f"tests/cuda/test_{name}.py" for name in ("variants", "encoder", "merging"))
+    result = run_sanitized("-m", "pytest", "-q", "--capture=sys", "-k", "cuda-on-host", *folders)
     assert result.returncode == 0 and " passed" in result.stdout, result.stdout[-3000:] + result.stderr[-5000:]

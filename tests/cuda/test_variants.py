@@ -1,13 +1,29 @@
 """Each path that the launchers can take, and each value in the tuning table, against the reference."""
 
 import mmap
+import re
 
 import numpy as np
 import pytest
 
 from lightkern_kernels.cuda import tuning
+from lightkern_kernels.cuda.launching import FOLDER
+from lightkern_kernels.encoder_interface import Dropout
 from lightkern_kernels.interface import AdamSettings, BagGradient, Bags, Operation, RowSums
-from tests.kernels import Workspace, assert_matches_reference, blank, map_arrays, normal, run_kernel, run_reference
+from tests.cuda import ROOT
+from tests.kernels import (
+    Workspace,
+    assert_matches_reference,
+    blank,
+    encoder,
+    map_arrays,
+    normal,
+    run_kernel,
+    run_reference,
+    test_attention,
+    test_norm,
+)
+from tests.kernels.encoder import SPARE, assert_live_rows_match, unwritten
 
 ADAM = AdamSettings(0.9, 0.999, 1e-8, 0.01, 1.0)
 RATES = np.float32([0.1, 2, 3, 0.5, 0.05])
@@ -71,10 +87,11 @@ def check_sum(gpu, outer, middle, inner):
 
 def check_packing(gpu, count, key):
     rng = np.random.default_rng(0)
-    offsets = np.cumsum([0, 700, *rng.integers(0, 9, 49)]).astype(np.int32)
+    offsets = np.cumsum([0, 1100, *rng.integers(0, 9, 49)]).astype(np.int32)
     source = Bags(np.arange(offsets[-1], dtype=np.int32), offsets, normal(offsets[-1]))
     picks = rng.integers(-1, 50, count).astype(np.int32)
-    room = 9 * count + 700 * np.count_nonzero(picks == 0)
+    picks[::60] = 0
+    room = 9 * count + 1100 * np.count_nonzero(picks == 0)
     out = Bags(blank(room, dtype=np.int32), blank(count + 1, dtype=np.int32), np.zeros(room, np.float32))
     assert_matches_reference(gpu, "take_bags", out, source, picks, key, 0.3)
 
@@ -176,6 +193,12 @@ def test_packing_several_bags_a_block(gpu, key):
     check_packing(gpu, 515, key)
 
 
+@pytest.mark.parametrize(("count", "launches"), [(300, 1), (1500, 3)])
+def test_packing_a_large_batch_counts_each_position_once(host, driver, count, launches):
+    check_packing(host, count, KEY)
+    assert sum(driver.calls[name] for name in ("count_kept", "add_up_lengths", "take_bags")) == launches
+
+
 @pytest.mark.parametrize("classes", [2, 33, 1500])
 def test_cross_entropy_by_teams_of_every_size(gpu, classes):
     arguments = blank(5), blank(5, classes), 4 * normal(5, classes), np.int32([0, 1, classes - 1, 1, 0]), normal(5), 0.2
@@ -185,6 +208,18 @@ def test_cross_entropy_by_teams_of_every_size(gpu, classes):
 def check_flat_loop(gpu):
     x = normal(4 * 256 * 1024 + 7)
     assert_matches_reference(gpu, "relu_forward", blank(len(x)), x)
+
+
+def check_squares(gpu):
+    x = whole_numbers(np.random.default_rng(0), 200, 100)
+    assert_matches_reference(gpu, "sum_squares", blank(1), Workspace("squares_workspace_bytes", x.size), x, None)
+
+
+def check_column_sums(gpu, live, width):
+    workspace = Workspace("gelu_workspace_bytes", live + SPARE, width)
+    outputs = unwritten(live + SPARE, width, bfloat16=True), blank(width), workspace
+    inputs = *(encoder.rows(live, width, True, seed) for seed in (0, 1)), normal(width), np.int32([live])
+    assert_live_rows_match(gpu, "bias_gelu_backward", *outputs, *inputs, live={})
 
 
 CHECKS = {
@@ -198,7 +233,21 @@ CHECKS = {
     "large_tiles": lambda gpu: check_product(gpu, 200, 200, 5),
     "product_part": lambda gpu: check_product(gpu, 5, 18, 4200),
     "packing_blocks": lambda gpu: check_packing(gpu, 300, KEY),
+    "one_launch_packing": lambda gpu: check_packing(gpu, 400, KEY),
+    "one_launch_terms": lambda gpu: check_sum(gpu, 2, 1100, 10),
+    "squares_a_thread": check_squares,
+    "one_launch_rows": lambda gpu: check_column_sums(gpu, 1100, 24),
+    "narrow_strips": lambda gpu: check_column_sums(gpu, 9, 3072),
+    "norm_rows": lambda gpu: test_norm.test_residual(gpu, [21], 136, True, Dropout(KEY, 0.3)),
+    "attention_warps": lambda gpu: test_attention.check(gpu, [70, 3], [70, 3], 1, 64, True, Dropout(KEY, 0.3)),
 }
+
+
+def test_every_choice_has_a_check_and_a_reader():
+    elsewhere = {"bce", "merge_updates", "tokens_at_once"}  # in test_numba.py, test_merging.py and test_encoder.py
+    assert CHECKS.keys() | elsewhere == tuning.CHOICES.keys()
+    code = "".join(path.read_text() for path in [*FOLDER.glob("*.py"), ROOT / "lightkern" / "cuda_device.py"])
+    assert set(re.findall(r'chosen\["(\w+)"\]', code)) == tuning.CHOICES.keys()
 
 
 @pytest.mark.parametrize(("name", "value"), [(name, value) for name in CHECKS for value in tuning.CHOICES[name][1:]])

@@ -15,7 +15,7 @@ import pytest
 
 from lightkern.cuda_device import CudaDevice
 from lightkern.device import _devices
-from lightkern_kernels.cuda.launching import header_folders
+from tests.cuda_on_host.building import header_folders
 
 NAME = "cuda-on-host"
 

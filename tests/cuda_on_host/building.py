@@ -8,8 +8,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from lightkern_kernels.cuda.launching import header_folders
-
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / "build" / "cuda_on_host"
 
@@ -18,6 +16,17 @@ SANITIZING = hasattr(ctypes.CDLL(None), "__asan_init")
 # AddressSanitizer does not know the fibers' stacks. UBSan still checks the indices of local arrays.
 SANITIZER_FLAGS = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0")
 KERNEL_FLAGS = ("-O1", "-fno-strict-aliasing", "-fvisibility=hidden", "-fno-gnu-unique", "-Werror=return-type")
+
+
+@functools.cache
+def header_folders():
+    """NVIDIA's headers, which the tests need and the kernels do not. CUDA 12 spreads them over three wheels."""
+    from cuda.pathfinder import find_nvidia_header_directory as find
+
+    if not (runtime := find("cudart")):
+        return []
+    others = [find(package) for package, part in [("nvcc", "crt"), ("cccl", "nv")] if not Path(runtime, part).is_dir()]
+    return [runtime, *others] if all(others) else []
 
 
 @functools.cache
@@ -59,7 +68,8 @@ class Module:
             code,
         )
         exports = "".join(f"EXPORT_KERNEL({name})\n" for name in self.names)
-        source = f'#include "builtins.h"\n#include "exports.h"\n{code}\n{exports}'
+        headers = ["builtins.h", "exports.h", *["wmma_by_header.h"] * ("WMMA_IS_DEFINED" in code)]
+        source = "".join(f'#include "{header}"\n' for header in headers) + f"{code}\n{exports}"
         includes = [f"-isystem{folder}" for folder in header_folders()]
         flags = (*KERNEL_FLAGS, *(SANITIZER_FLAGS if SANITIZING else ()), *includes, *options)
         path = _build(source, flags)
@@ -72,6 +82,9 @@ class Module:
         signature = self.library[f"signature_{name}"]
         signature.restype = ctypes.c_char_p
         return re.search(r"= void\((.*)\)\]", signature().decode())[1].split(", ")
+
+    def parameter_size(self, name, index):
+        return self.library[f"size_{name}"](index)
 
     def _find_shared(self, path):
         """The start and size of each `__shared__` variable. Here they are the static variables of functions."""

@@ -1,36 +1,46 @@
-"""Stands in for `nvmath.bindings.cublas`: it refuses what the library would, and computes from the raw addresses.
-
-Enums and parameter names are those of the installed bindings, and the rules are those of the cuBLAS manual.
-"""
+"""Stands in for the cuBLAS library: C functions that refuse what its manual forbids, and compute from raw addresses."""
 
 import ctypes
 import functools
-import importlib
-import importlib.util
-import inspect
-import operator
 import threading
 import weakref
+from ctypes import POINTER, c_float, c_int, c_size_t, c_ssize_t, c_void_p
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
 from lightkern_kernels.reference.operands import reals, to_bfloat16
-from tests.cuda_on_host import require
 
 FLOAT32, BFLOAT16 = 0, 14  # cudaDataType
 DTYPES = {FLOAT32: np.dtype(np.float32), BFLOAT16: np.dtype(np.uint16)}
 # The types of A, B and C that cublasGemmEx takes with CUBLAS_COMPUTE_32F.
 SUPPORTED = {(FLOAT32, FLOAT32, FLOAT32), (BFLOAT16, BFLOAT16, BFLOAT16), (BFLOAT16, BFLOAT16, FLOAT32)}
-C_INTEGERS = {"int": range(-(2**31), 2**31), "intptr_t": range(-(2**63), 2**63), "size_t": range(2**64)}
+SUMS_IN_FLOAT32 = 68, -1, 16  # the compute type, the algorithm and the math mode
+STATUSES = {
+    "NOT_INITIALIZED": 1,
+    "ALLOC_FAILED": 3,
+    "INVALID_VALUE": 7,
+    "ARCH_MISMATCH": 8,
+    "EXECUTION_FAILED": 13,
+    "INTERNAL_ERROR": 14,
+    "NOT_SUPPORTED": 15,
+}
+ADDRESS = c_ssize_t
+MATRIX = ADDRESS, c_int, c_int
+FUNCTIONS = {
+    "cublasCreate_v2": ("create", POINTER(c_void_p)),
+    "cublasSetMathMode": ("set_math_mode", ADDRESS, c_int),
+    "cublasSetStream_v2": ("set_stream", ADDRESS, ADDRESS),
+    "cublasSetWorkspace_v2": ("set_workspace", ADDRESS, ADDRESS, c_size_t),
+    "cublasGemmEx": ("gemm", ADDRESS, *[c_int] * 5, ADDRESS, *MATRIX, *MATRIX, ADDRESS, *MATRIX, c_int, c_int),
+}
 
 
 class CublasError(Exception):
-    """The real one asks the library for its message."""
-
     def __init__(self, status, reason=""):
-        super().__init__(f"{status.name}: {reason}")
-        self.status = int(status)
+        super().__init__(f"{status}: {reason}")
+        self.status = STATUSES[status]
 
 
 @dataclass
@@ -42,36 +52,33 @@ class Handle:
     thread: int | None = None  # that last set the stream
 
 
-def binding(method):
-    """Take the arguments as the real function does, which is as C integers."""
-
-    @functools.wraps(method)
-    def call(self, *arguments):
-        real = getattr(self.real, method.__name__)
-        names = list(inspect.signature(real).bind(*arguments).arguments)
-        declared = real.__doc__.partition("(")[2].partition(")")[0].split(", ")
-        values = dict(zip(names, map(operator.index, arguments), strict=True))
-        for ctype, name in map(str.split, filter(None, declared)):
-            if values[name] not in C_INTEGERS[ctype]:
-                raise OverflowError(f"{name} does not fit in {ctype}")
-        return method(self, **values)
-
-    return call
-
-
 class Cublas:
-    cuBLASError = CublasError
-
     def __init__(self, driver):
-        require(importlib.util.find_spec("nvmath"), 'nvmath-python: pip install ".[cuda-on-host]"')
-        self.driver, self.real, self.handles = driver, importlib.import_module("nvmath.bindings.cublas"), []
-        for name in ("ComputeType", "GemmAlgo", "Math", "Operation", "Status"):
-            setattr(self, name, getattr(self.real, name))
+        self.driver, self.handles = driver, []
         self.workspaces_used = set()  # (captured, address)
+        self._reason = b""
+
+    def load(self):
+        """What `ctypes.CDLL` would give. A caller must declare the parameters, or its addresses are cut short."""
+        library = SimpleNamespace(callbacks=[], cublasGetStatusString=lambda status: self._reason)
+        for name, (method, *parameters) in FUNCTIONS.items():
+            library.callbacks.append(ctypes.CFUNCTYPE(c_int, *parameters)(functools.partial(self._status_of, method)))
+            function = ctypes.CDLL(None)._FuncPtr(ctypes.cast(library.callbacks[-1], c_void_p).value)
+            function.__name__ = name
+            setattr(library, name, function)
+        return library
+
+    def _status_of(self, method, *arguments):
+        try:
+            getattr(self, method)(*arguments)
+        except BaseException as error:  # none can pass through C
+            self._reason = str(error).encode()
+            return error.status if isinstance(error, CublasError) else STATUSES["INTERNAL_ERROR"]
+        return 0
 
     def _check(self, condition, status, reason):
         if not condition:
-            raise CublasError(self.Status[status], reason)
+            raise CublasError(status, reason)
 
     def _handle(self, number):
         self._check(0 < number <= len(self.handles), "NOT_INITIALIZED", "no such handle")
@@ -86,39 +93,32 @@ class Cublas:
         self._check(inside, "EXECUTION_FAILED", "a buffer does not lie within an allocation")
         return weakref.ref(holder)
 
-    @binding
-    def create(self):
+    def create(self, handle):
         self.driver.get_current_stream().refuse_if_capturing("cublasCreate, which allocates and waits,")
         self.handles.append(Handle(self.driver.current.card))
-        return len(self.handles)
+        handle[0] = len(self.handles)
 
-    @binding
     def set_math_mode(self, handle, mode):
         self._handle(handle).math_mode = mode
 
-    @binding
     def set_stream(self, handle, stream_id):
         state = self._handle(handle)
         state.stream, state.workspace, state.thread = stream_id, None, threading.get_ident()
 
-    @binding
     def set_workspace(self, handle, workspace, workspace_size_in_bytes):
         self._check(workspace % 256 == 0, "INVALID_VALUE", "the workspace is not aligned to 256 bytes")
         self._handle(handle).workspace = workspace, workspace_size_in_bytes
 
-    @binding
-    def gemm_ex(self, handle, transa, transb, m, n, k, alpha, a, atype, lda, b, btype, ldb, beta, c, ctype, ldc, **how):
+    def gemm(self, handle, transa, transb, m, n, k, alpha, a, atype, lda, b, btype, ldb, beta, c, ctype, ldc, *how):
         state, check = self._handle(handle), self._check
         check(state.thread == threading.get_ident(), "INTERNAL_ERROR", "another thread has changed the stream")
         check(state.workspace, "INTERNAL_ERROR", "with no workspace set, a graph would allocate one")
         check(min(m, n, k) >= 0 and {transa, transb} <= {0, 1}, "INVALID_VALUE", "a size or an operation")
         check((atype, btype, ctype) in SUPPORTED, "NOT_SUPPORTED", "these types")
         check(atype == FLOAT32 or int(self.driver.compute_capability) >= 80, "ARCH_MISMATCH", "no bfloat16")
-        in_float32 = how == {"compute_type": self.ComputeType.COMPUTE_32F, "algo": self.GemmAlgo.DEFAULT}
-        in_float32 &= state.math_mode == self.Math.DISALLOW_REDUCED_PRECISION_REDUCTION
-        check(in_float32, "NOT_SUPPORTED", "these settings allow sums in less than float32")
+        check((*how, state.math_mode) == SUMS_IN_FLOAT32, "NOT_SUPPORTED", "sums may be in less than float32")
         check(not self.driver.holder(alpha) and not self.driver.holder(beta), "INVALID_VALUE", "factors on the card")
-        factors = [ctypes.c_float.from_address(address).value for address in (alpha, beta)]  # a graph freezes them
+        factors = [c_float.from_address(address).value for address in (alpha, beta)]  # a graph freezes them
 
         buffers = [self._allocation(*state.workspace)]
         left = self._matrix(buffers, a, atype, lda, *((k, m) if transa else (m, k)))

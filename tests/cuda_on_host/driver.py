@@ -38,11 +38,14 @@ class Driver:
         self.allocations = weakref.WeakSet()
         self._allocating = threading.Lock()
         self.pinned = []
-        self.libraries = {"cupy": _Cupy(self)}
+        self.cublas = Cublas(self)
+        self.libraries = {
+            "cupy": _Cupy(self),
+            "cuda.pathfinder": SimpleNamespace(load_nvidia_dynamic_lib=lambda name: SimpleNamespace(abs_path=name)),
+            "ctypes": SimpleNamespace(CDLL=lambda path: {"cublas": self.cublas}[path].load()),
+        }
 
     def library(self, name):
-        if name == "nvmath.bindings.cublas" and name not in self.libraries:
-            self.libraries.setdefault(name, Cublas(self))
         return self.libraries[name]
 
     def properties(self, card):
@@ -228,6 +231,8 @@ class _Cupy:
     def __init__(self, driver):
         real = cupy.cuda.runtime
         self.RawKernel = functools.partial(RawKernel, driver)
+        pool = SimpleNamespace(free_all_blocks=lambda: driver.calls.update(["free_all_blocks"]))
+        self.get_default_memory_pool = lambda: pool
         self.cuda = SimpleNamespace(
             MemoryPointer=cupy.cuda.MemoryPointer,
             UnownedMemory=cupy.cuda.UnownedMemory,

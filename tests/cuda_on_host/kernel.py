@@ -65,6 +65,7 @@ class RawKernel:
         values = [self._value(index, argument) for index, argument in enumerate(arguments)]
         # Like a CUDA graph, the launch keeps the values of its arguments, and does not keep their memory alive.
         owners = [getattr(array.data.mem, "_owner", None) for array in arguments if isinstance(array, cupy.ndarray)]
+        owners += map(self.driver.holder, _listed_addresses(values))
         allocations = [weakref.ref(owner) for owner in owners if isinstance(owner, Allocation)]
         stream = self.driver.get_current_stream()
         self.driver.enqueue(stream.ptr, lambda: self._run(grid, block, values, shared_mem, allocations), self.name)
@@ -74,6 +75,11 @@ class RawKernel:
         declared = self.parameters[index]
         wanted = DTYPE_NAMES.get(declared.removeprefix("const ").removesuffix("*"))
         problem = f"argument {index} of {self.name} is declared {declared}, but got"
+        if declared.startswith("List<"):  # CuPy passes the bytes of a NumPy array of one element
+            size = self.module.parameter_size(self.name, index)
+            if not isinstance(argument, np.ndarray) or (argument.size, argument.nbytes) != (1, size):
+                raise TypeError(f"{problem} other than one element of {size} bytes")
+            return argument.copy()
         if not declared.endswith("*"):
             value = np.array(argument) if np.isscalar(argument) else None  # int gives int64, and float float64
             if value is None or value.dtype.name != wanted:
@@ -106,6 +112,12 @@ class RawKernel:
             raise KernelFault(f"{self.name}: {error.decode()}")
         if any(allocation.overrun() for allocation in allocations):
             raise KernelFault(f"{self.name}: wrote past the end of a buffer")
+
+
+def _listed_addresses(values):
+    lists = [value["entries"] for value in values if value.dtype.names]
+    fields = [entries[name] for entries in lists for name in entries.dtype.names if entries.dtype[name] == np.uintp]
+    return {address for field in fields for address in field.ravel().tolist()} - {0}
 
 
 def _launch_bound(code, name, options):

@@ -4,25 +4,24 @@ their int32 sums. Without AVX512-VNNI the same sums come from shifts and 32-bit 
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from lightkern_kernels.cpu.simd import (
     FLOATS,
     I32,
+    I64,
     INTEGERS,
     LANES,
     call_llvm,
     element_pointer,
-    first_lanes,
     lanewise,
     repeat,
-    vector,
 )
 
 HAS_VNNI = "+avx512vnni" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-BYTES = ir.VectorType(ir.IntType(8), LANES)
+BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
 
 
 def add_byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
@@ -42,15 +41,17 @@ sums_as_reals = lanewise(lambda builder, sums: builder.sitofp(builder.bitcast(su
 
 
 @intrinsic
-def store_bytes(typing: Any, array: Any, index: Any, count: Any, value: Any, zero: Any) -> Any:
-    """Store `round(value) + zero`, which is from 0 to 255, for the first `count` lanes. A tie goes to even."""
+def store_bytes(typing: Any, array: Any, index: Any, strip: Any, zero: Any) -> Any:
+    """Store the 64 bytes `round(strip) + zero`, which are from 0 to 255. A tie goes to even."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        rounded = call_llvm(builder, "llvm.rint.v16f32", FLOATS, values[3])
-        shifted = builder.fadd(rounded, repeat(builder, builder.fadd(values[4], ir.FloatType()(2.0**23))))
-        lanes = builder.trunc(builder.bitcast(shifted, INTEGERS), BYTES)  # above 2**23, the lowest bits count ones
-        pointer = builder.bitcast(element_pointer(context, builder, array, *values[:3]), BYTES.as_pointer())
-        mask = first_lanes(builder, values[2])
-        call_llvm(builder, "llvm.masked.store.v16i8.p0", ir.VoidType(), lanes, pointer, I32(1), mask)
+        offset = repeat(builder, builder.fadd(values[3], ir.FloatType()(2.0**23)))  # the lowest bits then count ones
+        rounded = (call_llvm(builder, "llvm.rint.v16f32", FLOATS, v) for v in cgutils.unpack_tuple(builder, values[2]))
+        first, second, third, fourth = (builder.bitcast(builder.fadd(v, offset), BYTES) for v in rounded)
+        lowest = ir.VectorType(I32, 2 * LANES)(list(range(0, 8 * LANES, 4)))
+        halves = builder.shuffle_vector(first, second, lowest), builder.shuffle_vector(third, fourth, lowest)
+        joined = builder.shuffle_vector(*halves, ir.VectorType(I32, 4 * LANES)(list(range(4 * LANES))))
+        pointer = element_pointer(context, builder, array, *values[:2], I64(LANES))
+        builder.store(joined, builder.bitcast(pointer, BYTES.as_pointer()), align=1)
 
-    return types.void(array, types.int64, types.int64, vector, types.float32), generate
+    return types.void(array, types.int64, strip, types.float32), generate

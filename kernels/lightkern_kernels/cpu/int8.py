@@ -6,10 +6,10 @@ import numpy as np
 from lightkern_kernels.cpu.bytes import HAS_VNNI, store_bytes, sums_as_reals
 from lightkern_kernels.cpu.compiling import helper
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
-from lightkern_kernels.cpu.operands import load_reals, store_reals
+from lightkern_kernels.cpu.operands import load_reals, per_word, store_reals
 from lightkern_kernels.cpu.panels import TILE_ROWS, multiply, pack_columns, panels_size, round_up, routine
-from lightkern_kernels.cpu.simd import LANES, largest, load, load_first, splat, total
-from lightkern_kernels.cpu.strips import STRIP
+from lightkern_kernels.cpu.simd import LANES, item, largest, load, load_first, prefetch, splat, total
+from lightkern_kernels.cpu.strips import STRIP, Strip
 from lightkern_kernels.cpu.team import thread_count
 from lightkern_kernels.encoder_interface import SMALLEST_STEP, Int8Weights
 from lightkern_kernels.interface import Array
@@ -43,24 +43,44 @@ def pack_int8(packed: Array, values: Array) -> None:
 
 def int8_workspace_bytes(inputs: int) -> int:
     """For each row of each part's block: a strip of sums, a step and a zero, and the bytes."""
-    return thread_count() * PARTS_A_THREAD * round_up(BLOCK_ROWS * (4 * STRIP + 8 + inputs), 64)
+    return thread_count() * PARTS_A_THREAD * BLOCK_ROWS * (4 * STRIP + 8 + round_up(inputs, STRIP))
+
+
+@helper
+def _load_operands(x: Array, index: int, count: int) -> Strip:
+    if count >= STRIP:  # constant counts need no masks
+        return _load_first_operands(x, index, STRIP)
+    return _load_first_operands(x, index, count)
+
+
+@helper
+def _load_first_operands(x: Array, index: int, count: int) -> Strip:
+    return (
+        load_reals(x, index, count),
+        load_reals(x, index + LANES, count - LANES),
+        load_reals(x, index + 2 * LANES, count - 2 * LANES),
+        load_reals(x, index + 3 * LANES, count - 3 * LANES),
+    )
 
 
 @routine
 def _round_rows(levels: Array, steps: Array, zeros: Array, x: Array, rows: int, inputs: int) -> None:
-    """Afterwards a row of `x` is about `(levels - zero) * step`."""
+    """Afterwards a row of `x` is about `(levels - zero) * step`. Rows of `levels` are padded to whole strips."""
     for row in range(rows):
-        lowest = highest = not_finite = splat(0.0)
-        for column in range(0, inputs, LANES):
-            values = load_reals(x, row * inputs + column, inputs - column)
-            lowest, highest, not_finite = min(lowest, values), max(highest, values), not_finite + values * 0.0
+        lowest = highest = sums = splat(0.0)
+        for column in range(0, inputs, STRIP):
+            a, b, c, d = _load_operands(x, row * inputs + column, inputs - column)
+            lowest, highest = min(lowest, min(min(a, b), min(c, d))), max(highest, max(max(a, b), max(c, d)))
+            sums += (a + b) + (c + d)
         below = largest(-lowest)
         step = max((largest(highest) + below) / np.float32(254), np.float32(SMALLEST_STEP))
         inverse = np.float32(1) / step
-        steps[row], zeros[row] = step + total(not_finite), np.rint(below * inverse)
-        for column in range(0, inputs, LANES):
-            index, count = row * inputs + column, inputs - column
-            store_bytes(levels, index, count, load_reals(x, index, count) * inverse, zeros[row])
+        zero = np.rint(below * inverse)
+        steps[row], zeros[row] = step + total(sums * 0.0), zero  # `min` and `max` pass over a NaN, which must show
+        for column in range(0, inputs, STRIP):
+            a, b, c, d = _load_operands(x, row * inputs + column, inputs - column)
+            scaled = a * inverse, b * inverse, c * inverse, d * inverse
+            store_bytes(levels, row * round_up(inputs, STRIP) + column, scaled, zero)
 
 
 @helper
@@ -68,13 +88,12 @@ def _write_strip(
     out: Array, sums: Array, rows: tuple[Array, Array], weights: Int8Weights, bias: Array, first_column: int
 ) -> None:
     (steps, zeros), columns = rows, len(weights.scales)
-    for row in range(len(steps)):
-        for lane in range(0, STRIP, LANES):
-            column = first_column + lane
-            count = columns - column
-            exact = sums_as_reals(load(sums, row * STRIP + lane)) - load_first(weights.sums, column, count) * zeros[row]
-            values = exact * (load_first(weights.scales, column, count) * steps[row])
-            store_reals(out, row * columns + column, count, values + load_first(bias, column, len(bias) - column))
+    for column in range(first_column, min(first_column + STRIP, columns), LANES):
+        count, added = columns - column, load_first(bias, column, len(bias) - column)
+        scales, of_ones = load_first(weights.scales, column, count), load_first(weights.sums, column, count)
+        for row in range(len(steps)):
+            whole = sums_as_reals(load(sums, row * STRIP + column - first_column)) - of_ones * item(zeros, row)
+            store_reals(out, row * columns + column, count, whole * (scales * item(steps, row)) + added)
 
 
 @kernel(work=lambda out, *others: out.size * others[-1] // 64, parts_a_thread=PARTS_A_THREAD)
@@ -100,7 +119,10 @@ def _multiply(
         rows = bottom - top
         if task == start or strip == 0:
             _round_rows(levels, steps, zeros, x[top * inputs :], rows, inputs)
-        left, panel = (words, depth, np.int64(1)), (weights.packed[strip * size :], size)
+        for row in range(top, bottom):
+            for lane in range(0, STRIP, LANES * per_word(out)):
+                prefetch(out, row * columns + strip * STRIP + lane)
+        left, panel = (words, round_up(depth, LANES), np.int64(1)), (weights.packed[strip * size :], size)
         multiply((sums, np.int64(STRIP)), left, panel, (rows, np.int64(STRIP), depth), bias[:0], np.bool_(False))
         _write_strip(out[top * columns :], sums, (steps[:rows], zeros), weights, bias, strip * STRIP)
 

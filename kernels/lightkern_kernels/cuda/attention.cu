@@ -1,17 +1,7 @@
-// Attention on tensor cores.
+// Attention on tensor cores, for sm_80 and later: older ones have no bfloat16.
 #define OPERAND bfloat16
 #define ALIGNED 1
-
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 #define STEP 32
-#else
-#define STEP 16
-#endif
-#include "tiles.cuh"
 
-#if STEP == 32
 #include "tiles_wmma.cuh"
-#else  // older tensor cores have no bfloat16
-#include "tiles_plain.cuh"
-#endif
 #include "attention.cuh"

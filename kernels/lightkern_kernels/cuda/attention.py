@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightkern_kernels.cuda.launching import BLOCK, WARP, Source, carve, divide_up, power_of_two, workspace_bytes
-from lightkern_kernels.cuda.operands import VARIANTS, dropout_arguments, is_bfloat16, variant
+from lightkern_kernels.cuda.operands import VARIANTS, card_has_bfloat16, dropout_arguments, is_bfloat16, variant
 from lightkern_kernels.cuda.tuning import CHOICES, chosen
 from lightkern_kernels.encoder_interface import LARGEST_HEAD, Attention, Dropout
 from lightkern_kernels.interface import Array
@@ -33,7 +33,12 @@ class _Plan(NamedTuple):
 def _plan(inputs: Attention, *operands: Array) -> _Plan:
     size, texts = inputs.queries.shape[1] // inputs.heads, len(inputs.key_offsets) - 1
     head, macros = power_of_two(size, 32, LARGEST_HEAD), variant(size, inputs.queries, inputs.keys_values, *operands)
-    if is_bfloat16(inputs.queries) and macros["ALIGNED"] and head in TENSOR_CORES.variants["HEAD"]:
+    if (
+        is_bfloat16(inputs.queries)
+        and macros["ALIGNED"]
+        and head in TENSOR_CORES.variants["HEAD"]
+        and card_has_bfloat16()
+    ):
         warps = chosen["attention_warps"]
         return _Plan(functools.partial(TENSOR_CORES.launch, HEAD=head, WARPS=warps), warps, size, texts)
     launch = functools.partial(PLAIN.launch, HEAD=head, OPERAND=macros["OPERAND"])

@@ -16,8 +16,13 @@ def take_slice(out: Array, source: Array, cursor: Array) -> None:
 def take_bags(out: Bags, source: Bags, picks: Array, key: Array | None, rate: float) -> None:
     per_block = max(1, divide_up(picks.size, chosen["packing_blocks"]))
     blocks = max(1, divide_up(picks.size, per_block))  # no bags still have one offset
-    dropping = (None, 0, 1) if key is None else (key, drop_threshold(rate), 1 / (1 - rate))
-    SOURCE.launch("take_bags", blocks, *out, *source, picks, picks.size, per_block, *dropping)
+    threshold, boost = (0, 1.0) if key is None else (drop_threshold(rate), 1 / (1 - rate))
+    packer = source.offsets, picks, picks.size, per_block, key, threshold
+    counted = key is not None and out.ids.size > chosen["one_launch_packing"]
+    if counted:
+        SOURCE.launch("count_kept", blocks, out.offsets, *packer)
+        SOURCE.launch("add_up_lengths", 1, out.offsets, picks.size)
+    SOURCE.launch("take_bags", blocks, *out, source.ids, source.weights, boost, counted, *packer)
 
 
 def take_dense(out: Array, source: Bags, picks: Array) -> None:

@@ -51,14 +51,20 @@ __device__ void with_vector(int length, Body body) {
     else body(Vector<1>{});
 }
 
-// Share `size` elements among the grid: `body(zero, i)` handles the vector that starts at element `i`.
+// Share `size` elements among some threads: `body(zero, i)` handles the vector that starts at element `i`.
 template <class Body>
-__device__ void for_each_vector(int64 size, bool aligned, Body body) {
+__device__ void share_vectors(int64 thread, int64 threads, int64 size, bool aligned, Body body) {
     int64 whole = aligned ? size / 4 * 4 : 0;
 #pragma unroll 1  // to unroll, the compiler would divide in 64 bits
-    for (int64 i = 4 * grid_thread(); i < whole; i += 4 * grid_threads()) body(Vector<4>{}, i);
+    for (int64 i = 4 * thread; i < whole; i += 4 * threads) body(Vector<4>{}, i);
 #pragma unroll 1
-    for (int64 i = whole + grid_thread(); i < size; i += grid_threads()) body(Vector<1>{}, i);
+    for (int64 i = whole + thread; i < size; i += threads) body(Vector<1>{}, i);
+}
+
+// The same among the whole grid.
+template <class Body>
+__device__ void for_each_vector(int64 size, bool aligned, Body body) {
+    share_vectors(grid_thread(), grid_threads(), size, aligned, body);
 }
 
 template <class T>

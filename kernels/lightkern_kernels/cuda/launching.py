@@ -17,6 +17,7 @@ WARP = 32
 BLOCK = 256  # as in common.cuh
 PART_ALIGNMENT = 128  # a cache line
 FOLDER = Path(__file__).parent
+INSTALL = 'in a clone, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
 
 Importer = Callable[[str], Any]
 
@@ -54,9 +55,7 @@ class Source:
         for name, value in macros.items():
             if value not in self.variants.get(name, ()):
                 raise ValueError(f"{self.path.name} has no variant {name}={value}")
-        defines = [f"-D{name}={macros.get(name, values[0])}" for name, values in self.variants.items()]
-        folders = header_folders() if re.search(r"^#include <", self.code, re.MULTILINE) else []
-        return (*defines, *(f"-I{folder}" for folder in folders))
+        return tuple(f"-D{name}={macros.get(name, values[0])}" for name, values in self.variants.items())
 
     def launch(
         self,
@@ -83,24 +82,12 @@ class Source:
         kernel(grid, (threads,), typed, shared_mem=shared_bytes)
 
     def _scalar_types(self, name: str) -> list[Any]:
-        """The NumPy type of each parameter of a kernel, or None for a pointer."""
+        """The NumPy type of each parameter of a kernel, or None for a pointer or a `List`."""
         declaration = re.search(rf"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s+)?{name}\(([^)]*)\)", self.code)
         if not declaration:
             raise ValueError(f"{self.path.name} has no kernel {name}")
         parameters = re.sub(r"//.*|\bconst\b", "", declaration[1]).split(",")
-        return [None if "*" in text else _SCALAR_TYPES[" ".join(text.split()[:-1])] for text in parameters]
-
-
-@functools.cache
-def header_folders() -> list[str]:
-    """Where NVIDIA's headers are. CUDA 12 spreads those that mma.h needs over three wheels, and CuPy finds one."""
-    from cuda.pathfinder import find_nvidia_header_directory as find
-
-    runtime = find("cudart")
-    if not runtime:
-        return []
-    others = [find(package) for package, part in [("nvcc", "crt"), ("cccl", "nv")] if not Path(runtime, part).is_dir()]
-    return [runtime, *filter(None, others)]
+        return [None if {"*", "<"} & set(text) else _SCALAR_TYPES[" ".join(text.split()[:-1])] for text in parameters]
 
 
 def _expand(path: Path, seen: set[Path]) -> Iterator[str]:

@@ -2,10 +2,7 @@
 #include "strips.cuh"
 
 extern "C" __global__ void round_to_bfloat16(bfloat16* out, const float* x, int64 size, bool aligned) {
-    for_each_vector(size, aligned, [&](auto zero, int64 i) {
-        if constexpr (zero.length == 1) assign(out[i], x[i]);
-        else store_floats(out + i, load<zero.length>(x + i));
-    });
+    for_each_vector(size, aligned, [&](auto zero, int64 i) { store_floats(out + i, load<zero.length>(x + i)); });
 }
 
 // The product is then added to this.

@@ -1,10 +1,11 @@
 """cuBLAS multiplies whole buffers: a graph cannot change a product's size, and spare rows hold 0."""
 
 from lightkern_kernels.cuda.blas import multiply
-from lightkern_kernels.cuda.launching import Source, flat_shape, library
+from lightkern_kernels.cuda.launching import Source, flat_shape
 from lightkern_kernels.cuda.operands import (
     VARIANTS,
     Grid,
+    card_has_bfloat16,
     column_sums_bytes,
     is_bfloat16,
     sum_columns,
@@ -19,7 +20,7 @@ SOURCE = Source("linear.cu", **VARIANTS)
 
 
 def prefers_bfloat16() -> bool:
-    return int(library("cupy").cuda.Device().compute_capability) >= 80
+    return card_has_bfloat16()
 
 
 def packed_size(outputs: int, inputs: int) -> int:
@@ -27,6 +28,8 @@ def packed_size(outputs: int, inputs: int) -> int:
 
 
 def pack_weights(packed: Array, master: Array) -> None:
+    if not card_has_bfloat16():
+        raise ValueError("this GPU cannot multiply bfloat16; use precision='auto' or 'float32', or device='cpu'")
     blocks, aligned = flat_shape(master.size, packed, master)
     SOURCE.launch("round_to_bfloat16", blocks, packed, master, master.size, aligned)
 

@@ -14,7 +14,10 @@ if not importlib.util.find_spec("numba_cuda"):  # Numba's own CUDA target is dep
         'bce="numba" needs numba-cuda: in a clone, run pip install ".[cuda13,numba-cuda]" or ".[cuda12,numba-cuda12]"'
     )
 
-from numba import cuda
+try:
+    from numba import cuda
+except AttributeError as error:  # it uses a name that NumPy 2.5 removed
+    raise ImportError(f'bce="numba" needs numba-cuda, which needs NumPy below 2.5 ({error})') from error
 
 # Bare pointers: given a CuPy array, Numba would wait for its stream, which breaks a capture.
 SIGNATURE = f"void({'CPointer(float32), ' * 5}boolean, float32, int64, int64)"

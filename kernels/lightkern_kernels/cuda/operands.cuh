@@ -2,24 +2,10 @@
 //
 // OPERAND is the type that matrix products read. ALIGNED says that rows start on 16 bytes and hold whole vectors.
 #pragma once
-#include <cuda_bf16.h>
-
-#include "common.cuh"
+#include "bfloat16.cuh"
 #include "random.cuh"
 
-using bfloat16 = unsigned short;  // its bits
 using Operand = OPERAND;
-
-// Two bfloat16 share a word, and one instruction rounds both.
-__device__ inline unsigned round_pair(float low, float high) {
-    __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
-    return pair.x | unsigned(pair.y) << 16;
-}
-
-__device__ inline float widen(float value) { return value; }
-__device__ inline float widen(bfloat16 value) { return __uint_as_float(unsigned(value) << 16); }
-__device__ inline void assign(float& to, float value) { to = value; }
-__device__ inline void assign(bfloat16& to, float value) { to = bfloat16(round_pair(value, 0)); }
 
 // N aligned values as floats, or zeros if they are not `wanted`.
 template <int N>
@@ -45,13 +31,6 @@ __device__ Vector<N> load_floats(const bfloat16* from, bool wanted) {
 template <int N>
 __device__ void store_floats(float* to, Vector<N> values) {
     for (int i = 0; i < N; i += 4) store(to + i, Vector<4>{values[i], values[i + 1], values[i + 2], values[i + 3]});
-}
-
-template <int N>
-__device__ void store_floats(bfloat16* to, Vector<N> values) {
-    Vector<N / 2, unsigned> pairs;
-    for (int i = 0; i < N / 2; i++) pairs[i] = round_pair(values[2 * i], values[2 * i + 1]);
-    store(reinterpret_cast<unsigned*>(to), pairs);
 }
 
 // A thread's N neighbouring columns in matrices of one width. Those past the edge read as 0, and are not written.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightkern_kernels.cuda.launching import BLOCK, WARP, carve, divide_up, power_of_two, workspace_bytes
+from lightkern_kernels.cuda.launching import BLOCK, WARP, carve, divide_up, library, power_of_two, workspace_bytes
 from lightkern_kernels.cuda.reduction import sum_parts
 from lightkern_kernels.cuda.tuning import chosen
 from lightkern_kernels.encoder_interface import Dropout
@@ -16,6 +16,10 @@ VARIANTS: dict[str, tuple[object, ...]] = {"OPERAND": ("bfloat16", "float"), "AL
 ROUND = 4  # as in strips.cuh
 
 Grid = tuple[int, int]
+
+
+def card_has_bfloat16() -> bool:
+    return int(library("cupy").cuda.Device().compute_capability) >= 80
 
 
 def is_bfloat16(operand: Array) -> bool:

@@ -1,17 +1,37 @@
-#include "common.cuh"
+#include "bfloat16.cuh"
+#include "lists.cuh"
 
 enum { RATE, MEAN_CORRECTION, VARIANCE_CORRECTION, CLIP, CLIPPED_RATE };  // as in interface.py
 
-// Each block writes the sum of its share.
-extern "C" __global__ void sum_squares(float* out, const float* x, const int* count, int64 rows, int64 width,
-                                       bool aligned) {
+struct Squares {
+    float* out;
+    const float* x;
+    const int* count;  // of the rows, or null for all
+    int64 rows, width;
+    bool aligned;
+};
+
+// Each block writes the sum of its share: to `partial`, unless that is the whole.
+extern "C" __global__ void sum_squares(float* partial, const List<Squares> list) {
+    Share share(list.ends);
+    Squares own = list.entries[share.entry];
     float sum = 0;
-    for_each_vector((count ? count[0] : rows) * width, aligned, [&](auto zero, int64 i) {
-        auto values = load<zero.length>(x + i);
+    share.for_each_vector((own.count ? own.count[0] : own.rows) * own.width, own.aligned, [&](auto zero, int64 i) {
+        auto values = load<zero.length>(own.x + i);
         for (int k = 0; k < zero.length; k++) sum += values[k] * values[k];
     });
     sum = block_sum(sum);
-    if (threadIdx.x == 0) out[blockIdx.x] = sum;
+    if (threadIdx.x == 0) *(share.blocks == 1 ? own.out : partial + blockIdx.x) = sum;
+}
+
+// A block has one entry.
+extern "C" __global__ void finish_squares(const float* partial, const List<Squares> list) {
+    int first = blockIdx.x ? list.ends[blockIdx.x - 1] : 0, end = list.ends[blockIdx.x];
+    if (end - first == 1) return;
+    float sum = 0;
+    for (int i = first + threadIdx.x; i < end; i += BLOCK) sum += partial[i];
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) *list.entries[blockIdx.x].out = sum;
 }
 
 // 1 / (1 - beta ** t). From the logarithm, float32 is enough even for a beta close to 1.
@@ -54,7 +74,7 @@ struct Adam {
     float epsilon, weight_decay, rate_scale;
 
     template <int N>
-    __device__ void update(int64 i, Vector<N> grad) const {
+    __device__ Vector<N> update(int64 i, Vector<N> grad) const {
         auto value = load<N>(parameter + i), first = load<N>(mean + i), second = load<N>(variance + i);
         float rate = rates[RATE] * rate_scale;
         grad = rates[CLIP] * grad;
@@ -68,14 +88,28 @@ struct Adam {
         store(parameter + i, value);
         store(mean + i, first);
         store(variance + i, second);
+        return value;
     }
 };
 
-extern "C" __global__ void adam_update(float* parameter, float* mean, float* variance, const float* rates,
-                                       float mean_share, float variance_share, float epsilon, float weight_decay,
-                                       float rate_scale, const float* grad, int64 size, bool aligned) {
-    Adam adam = {parameter, mean, variance, rates, mean_share, variance_share, epsilon, weight_decay, rate_scale};
-    for_each_vector(size, aligned, [&](auto zero, int64 i) { adam.update(i, load<zero.length>(grad + i)); });
+struct Update {
+    float *parameter, *mean, *variance;
+    const float *grad, *rates;
+    bfloat16* packed;  // a rounded copy of the parameter, or null
+    int64 size;
+    float mean_share, variance_share, epsilon, weight_decay, rate_scale;
+    bool aligned;
+};
+
+extern "C" __global__ void adam_update(const List<Update> list) {
+    Share share(list.ends);
+    Update own = list.entries[share.entry];
+    Adam adam = {own.parameter,      own.mean,    own.variance,     own.rates,     own.mean_share,
+                 own.variance_share, own.epsilon, own.weight_decay, own.rate_scale};
+    share.for_each_vector(own.size, own.aligned, [&](auto zero, int64 i) {
+        auto value = adam.update(i, load<zero.length>(own.grad + i));
+        if (own.packed) store_floats(own.packed + i, value);
+    });
 }
 
 // The grid loops over the vectors of the touched rows if `lazy`, and else over those of the whole table.

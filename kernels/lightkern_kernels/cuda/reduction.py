@@ -12,15 +12,15 @@ from lightkern_kernels.cuda.tuning import chosen
 from lightkern_kernels.interface import Array
 
 SOURCE = Source("reduction.cu")
-PART = 512  # a shorter sum is not worth a second launch
 
 
 def _parts(outer: int, middle: int, inner: int) -> int:
     """Into how many parts to cut the middle axis, so that a few long sums still fill the card."""
-    if middle <= PART or middle * inner <= 16 * PART:
+    shortest = chosen["one_launch_terms"]
+    if middle <= shortest or middle * inner <= 16 * shortest:
         return 1
     threads = max(1, outer * divide_up(inner, 128) * BLOCK)
-    return min(divide_up(middle, PART // 4), divide_up(chosen["busy_threads"], threads))
+    return min(divide_up(middle, shortest // 4), divide_up(chosen["busy_threads"], threads))
 
 
 def sum_workspace_bytes(outer: int, middle: int, inner: int) -> int:

@@ -2,35 +2,11 @@
 //
 // wmma does not say which lane holds which element, so a matrix that is wanted as lines passes through shared memory.
 #pragma once
-#include <mma.h>
-
 #include "tiles.cuh"
+#include "wmma.cuh"
 
-namespace wmma = nvcuda::wmma;
-
-using Element = __nv_bfloat16;
-using Left = wmma::fragment<wmma::matrix_a, 16, 16, 16, Element, wmma::row_major>;
-template <class Layout>
-using Right = wmma::fragment<wmma::matrix_b, 16, 16, 16, Element, Layout>;
-using Sum = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
-
-// `load_matrix_sync` from shared memory. For bfloat16 the compiler loses track of the address space, and takes four to
-// eight instructions in place of one. So this is the same wmma.load, with the space spelled out.
-#ifdef __CUDA_ARCH__
-#define DEFINE_LOAD(Fragment, ROLE, ORDER)                                                                          \
-    __device__ inline void load_shared(Fragment& fragment, const Element* from, int stride) {                       \
-        unsigned* words = reinterpret_cast<unsigned*>(&fragment);                                                   \
-        asm volatile("wmma.load." ROLE ".sync.aligned." ORDER ".m16n16k16.shared.bf16 {%0, %1, %2, %3}, [%4], %5;"  \
-                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                               \
-                     : "r"(unsigned(__cvta_generic_to_shared(from))), "r"(stride)                                   \
-                     : "memory");                                                                                   \
-    }
-DEFINE_LOAD(Left, "a", "row")
-DEFINE_LOAD(Right<wmma::row_major>, "b", "row")
-DEFINE_LOAD(Right<wmma::col_major>, "b", "col")
-#else
-#define load_shared wmma::load_matrix_sync
-#endif
+using Element = bfloat16;
+constexpr int SUM_ELEMENTS = 8;  // in each lane
 
 // With 8 more columns, the rows that are read together start in different banks.
 constexpr int STRIDE = HEAD + 8, LINE_STRIDE = STEP + 8;
@@ -53,8 +29,7 @@ __device__ void put_line(T* lines, Line line) {
 // STEP / 16 sums that stand side by side.
 __device__ inline Line as_line(const Sum* sums, float* scratch) {
 #pragma unroll
-    for (int n = 0; n < STEP / 16; n++)
-        wmma::store_matrix_sync(scratch + 16 * n, sums[n], LINE_STRIDE, wmma::mem_row_major);
+    for (int n = 0; n < STEP / 16; n++) store_shared(scratch + 16 * n, sums[n], LINE_STRIDE);
     __syncwarp();
     Line line;
 #pragma unroll
@@ -108,15 +83,14 @@ struct Own {
     }
 
     __device__ Line times(const Element* tile) const {
-        Sum products[STEP / 16];
+        Sum products[STEP / 16] = {};
 #pragma unroll
         for (int n = 0; n < STEP / 16; n++) {
-            wmma::fill_fragment(products[n], 0.0f);
 #pragma unroll
             for (int k = 0; k < HEAD / 16; k++) {
-                Right<wmma::col_major> other;
+                Right<true> other;
                 load_shared(other, tile + 16 * n * STRIDE + 16 * k, STRIDE);
-                wmma::mma_sync(products[n], parts[k], other, products[n]);
+                multiply_add(products[n], parts[k], other);
             }
         }
         return as_line(products, scratch);
@@ -125,13 +99,10 @@ struct Own {
 
 struct Sums {
     float* scratch;
-    Sum parts[HEAD / 16];
+    Sum parts[HEAD / 16] = {};
 
     template <class Memory>
-    __device__ Sums(Memory& memory) : scratch(memory.floats) {
-#pragma unroll
-        for (int n = 0; n < HEAD / 16; n++) wmma::fill_fragment(parts[n], 0.0f);
-    }
+    __device__ Sums(Memory& memory) : scratch(memory.floats) {}
 
     __device__ void add(Line weights, const Element* tile) {
         put_line(reinterpret_cast<bfloat16*>(scratch), weights);
@@ -141,9 +112,9 @@ struct Sums {
             load_shared(rounded, reinterpret_cast<const Element*>(scratch) + 16 * k, LINE_STRIDE);
 #pragma unroll
             for (int n = 0; n < HEAD / 16; n++) {
-                Right<wmma::row_major> other;
+                Right<false> other;
                 load_shared(other, tile + 16 * k * STRIDE + 16 * n, STRIDE);
-                wmma::mma_sync(parts[n], rounded, other, parts[n]);
+                multiply_add(parts[n], rounded, other);
             }
         }
         __syncwarp();
@@ -154,7 +125,7 @@ struct Sums {
 
 // All sums are laid out alike, so one that is loaded with row numbers tells each element's row.
 struct RowScaler {
-    int lanes[Sum::num_elements];  // for each element, a lane that has its row
+    int lanes[SUM_ELEMENTS];  // for each element, a lane that has its row
 
     template <class Memory>
     __device__ RowScaler(Memory& memory) {
@@ -163,15 +134,15 @@ struct RowScaler {
         for (int i = 0; i < Line::length; i++) numbers[i] = own_row();
         put_line(memory.floats, numbers);
         Sum rows;
-        wmma::load_matrix_sync(rows, memory.floats, LINE_STRIDE, wmma::mem_row_major);
+        load_shared(rows, memory.floats, LINE_STRIDE);
 #pragma unroll
-        for (int i = 0; i < Sum::num_elements; i++) lanes[i] = 2 * int(rows.x[i]);
+        for (int i = 0; i < SUM_ELEMENTS; i++) lanes[i] = 2 * int(rows.x[i]);
         __syncwarp();
     }
 
     __device__ void scale(Sums& sums, float factor) const {
 #pragma unroll
-        for (int i = 0; i < Sum::num_elements; i++) {
+        for (int i = 0; i < SUM_ELEMENTS; i++) {
             float of_row = __shfl_sync(WHOLE_WARP, factor, lanes[i]);
 #pragma unroll
             for (int n = 0; n < HEAD / 16; n++) sums.parts[n].x[i] *= of_row;

@@ -26,6 +26,16 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "product_part": (512, 256, 2048),
     # The most blocks that pack a batch. Each one counts all that comes before its own bags.
     "packing_blocks": (256, 128, 1024),
+    # Up to this many positions are packed with dropout in one launch, whose blocks each draw for all earlier ones.
+    "one_launch_packing": (32768, 8192, 131072),
+    # A sum of up to this many terms is not worth a second launch.
+    "one_launch_terms": (512, 128, 2048),
+    # How many squares of a gradient each thread adds up.
+    "squares_a_thread": (32, 16, 64),
+    # Whether a graph updates many parameters in each launch.
+    "merge_updates": (True, False),
+    # The tokens in an encoder's batch for prediction.
+    "tokens_at_once": (16384, 8192, 65536),
     # Up to this many of an encoder's rows are summed by columns in one launch, and more in two.
     "one_launch_rows": (1024, 256, 4096),
     # That one launch cuts the columns into about this many strips, a block for each.

@@ -18,9 +18,16 @@ void call(void (*kernel)(Parameters...), void** values) {
 template <class Kernel>
 const char* signature() { return __PRETTY_FUNCTION__; }
 
+template <class... Parameters>
+int size_of(void (*)(Parameters...), int index) {
+    int sizes[] = {sizeof(Parameters)...};
+    return sizes[index];
+}
+
 }  // namespace host
 
 #define EXPORTED extern "C" [[gnu::visibility("default")]]
 #define EXPORT_KERNEL(name)                                               \
     EXPORTED void run_##name(void** values) { host::call(name, values); } \
+    EXPORTED int size_##name(int i) { return host::size_of(name, i); }    \
     EXPORTED const char* signature_##name() { return host::signature<decltype(name)>(); }
