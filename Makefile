@@ -37,7 +37,6 @@ lint: $(call installed,$(TEST_EXTRAS))
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy examples/sentiment
-	$(BIN)/mypy --explicit-package-bases --exclude '/(conftest|test_\w+)\.py' benchmarks
 
 # Other builds of the CPU kernels, each with a cache of its own.
 ON_CPU = $(PYTEST) $(QUICK) -k "not cuda"

@@ -150,6 +150,12 @@ class Parameter(Tensor):
         made = tensor(values, requires_grad, device)
         super().__init__(made.data, made.device, requires_grad)
 
+    @classmethod
+    def over(cls, buffer: Array, device: Device) -> "Parameter":
+        """One that takes over a device's buffer of reals, without a copy."""
+        Tensor.__init__(parameter := cls.__new__(cls), buffer, device, True)
+        return parameter
+
     def assign(self, values: np.ndarray) -> None:
         """Overwrite the values in place, so that recorded steps see them."""
         forbid_while_recording("assign", "call it outside")

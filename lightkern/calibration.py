@@ -11,21 +11,38 @@ NEWTON_STEPS = 25
 THRESHOLD_OF_F1 = 0.4  # under a half, because a threshold that is too high costs more than one as far too low
 LOWEST_THRESHOLD = 0.05  # or a label that cannot be learnt would get its best F1 by being given to every text
 FEWEST_POSITIVES = 5  # to choose a label's threshold by; a rarer label keeps its guess
+NOISE_RATES = np.geomspace(0.002, 0.9, 48)  # the shares of labels drawn at random that are tried
+SHARPENINGS = 1.3 ** np.arange(1, 9)  # and the factors on the logits that go with them
+EVIDENCE_OF_NOISE = 4.0  # how much higher the validation labels' log-likelihood must be with noise than without
+FEW_PASSES = 32  # of `argmax` over a row cost less than sorting it
 GUESS_TEXTS = 60  # a guessed temperature counts as much as one fitted to this many texts
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Probabilities are the softmax of `logits * scale` or, with `thresholds`, the sigmoid of that plus `bias`."""
+    """Probabilities are the softmax of `logits * scale` or, with `thresholds`, the sigmoid of that plus `bias`.
+
+    With a `floor`, each class gets that much first, and the softmax shares out the rest.
+    """
 
     scale: np.ndarray  # like the others, float32 with one entry a class
     bias: np.ndarray
     thresholds: np.ndarray | None
+    floor: np.ndarray | None = None
 
     @classmethod
     def default(cls, classes: int, multi_label: bool) -> "Calibration":
         ones = np.ones(classes, np.float32)
         return cls(ones, 0 * ones, ones / 2 if multi_label else None)
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray], classes: int) -> "Calibration":
+        """From saved arrays, which may be damaged."""
+        if not all(values.shape == (classes,) and np.isfinite(values).all() for values in arrays.values()):
+            raise ValueError("its calibration does not fit its classes")
+        if (floor := arrays.get("floor")) is not None and not (floor.min() >= 0 and floor.sum() < 1):
+            raise ValueError("its calibration's floor is not a part of a probability")
+        return cls(arrays["scale"], arrays["bias"], arrays.get("thresholds"), floor)
 
     @classmethod
     def guess(cls, task: Task, temperature: float) -> "Calibration":
@@ -48,9 +65,46 @@ class Calibration:
         thresholds = _thresholds(sigmoid(logits * scale + bias), targets, weights)
         return Calibration(scale, bias, np.where(targets.sum(axis=0) >= FEWEST_POSITIVES, thresholds, self.thresholds))
 
+    def allowing_for_noise(self, logits: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> "Calibration":
+        """Where some labels are plain wrong, no text is a sure thing however high its logit, and a temperature alone
+        pays for those by doubting all the others. This tries a sharper softmax over a floor, on the same texts."""
+        rows, weights = np.arange(len(classes)), weights / weights.mean()
+        floors, scaled = NOISE_RATES / len(self.scale), logits * self.scale
+
+        def chances(sharpening: float) -> np.ndarray:
+            return softmax(scaled * np.float32(sharpening))[rows, classes]
+
+        best, most, last = self, weights @ np.log(chances(1).clip(1e-30)) + EVIDENCE_OF_NOISE, -np.inf
+        for sharpening in SHARPENINGS:
+            likelihoods = weights @ np.log(chances(sharpening)[:, None] * (1 - NOISE_RATES) + floors)
+            if last >= (last := likelihoods.max()):
+                break
+            if last > most:
+                floor = np.full_like(self.scale, floors[likelihoods.argmax()])
+                best, most = replace(self, scale=self.scale * np.float32(sharpening), floor=floor), last
+        return best
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         scaled = np.multiply(logits, self.scale, dtype=np.float64)
-        return softmax(scaled) if self.thresholds is None else sigmoid(scaled + self.bias)
+        if self.thresholds is not None:
+            return sigmoid(scaled + self.bias)
+        probabilities = softmax(scaled)
+        if self.floor is not None:
+            probabilities *= 1 - self.floor.sum(dtype=np.float64)
+            probabilities += self.floor
+        return probabilities
+
+
+def likeliest(probabilities: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of each row's `k` highest values, and those values. Of equal ones the first comes first."""
+    if k > FEW_PASSES:
+        columns = np.argsort(-probabilities, axis=1, kind="stable")[:, :k].copy()
+    else:
+        left, columns = probabilities.copy(), np.empty((len(probabilities), min(k, probabilities.shape[1])), np.intp)
+        for place in range(columns.shape[1]):
+            columns[:, place] = left.argmax(axis=1)
+            left[np.arange(len(left)), columns[:, place]] = -1
+    return columns, np.take_along_axis(probabilities, columns, axis=1)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from lightkern import checkpoint as files
-from lightkern.calibration import Calibration
+from lightkern.calibration import Calibration, likeliest
 from lightkern.device import Device, DeviceError, get_device
 from lightkern.fitted import Exported, Fitted
 from lightkern.fitting import Fitting, kind_of
@@ -165,12 +165,9 @@ class TextClassifier(Settings):
     def top_k(self, texts: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
         """Each text's `k` likeliest labels and their probabilities, likeliest first; all, if there are fewer."""
         _check_count("k", k)
-        fitted, columns, values = self._learnt(), [], []
-        for logits in self._logits(texts):
-            probabilities = fitted.calibration.probabilities(logits)
-            columns.append(np.argsort(-probabilities, axis=1, kind="stable")[:, :k].copy())
-            values.append(np.take_along_axis(probabilities, columns[-1], axis=1))
-        return fitted.classes[_joined(columns)], _joined(values)
+        fitted = self._learnt()
+        found = [likeliest(fitted.calibration.probabilities(logits), k) for logits in self._logits(texts)]
+        return fitted.classes[_joined([columns for columns, _ in found])], _joined([values for _, values in found])
 
     def encode(self, texts: Any) -> np.ndarray:
         """A float32 vector for each text."""
@@ -325,7 +322,7 @@ def load(folder: Folder, device: str | Device | None = "auto") -> TextClassifier
         if isinstance(classifier.class_weight, list):
             classifier.class_weight = dict(classifier.class_weight)
         classifier._fitted = Fitted.restore(config, arrays, target)
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise files.CheckpointError(f"the model in {folder} is damaged: {reason}") from error
     return classifier

@@ -73,13 +73,11 @@ class Fitted:
         if len(Labels([[name] for name in names], len(names)).classes()) != len(names) or dtype.kind not in "biufUO":
             raise ValueError("its classes are not distinct labels")
         classes = np.array(names, str if dtype.kind == "U" else dtype)
-        scale, bias, thresholds = (arrays.get(f"calibration.{name}") for name in ("scale", "bias", "thresholds"))
-        if scale is None or bias is None:
-            raise ValueError("it has no calibration")
-        for values in (scale, bias, thresholds):
-            if values is not None and (values.shape != classes.shape or not np.isfinite(values).all()):
-                raise ValueError("its calibration does not fit its classes")
-        model_arrays = {name.removeprefix("model."): x for name, x in arrays.items() if name.startswith("model.")}
-        model = model_class(config["kind"]).restore(config["model"], model_arrays, len(classes), device).eval()
+        calibration = Calibration.restore(_group(arrays, "calibration."), len(classes))
+        model = model_class(config["kind"]).restore(config["model"], _group(arrays, "model."), len(classes), device)
         history = [dict(entry) for entry in config["history"]]
-        return cls(config["kind"], model, device, classes, Calibration(scale, bias, thresholds), history)
+        return cls(config["kind"], model.eval(), device, classes, calibration, history)
+
+
+def _group(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}

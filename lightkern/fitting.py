@@ -14,7 +14,7 @@ from lightkern.calibration import Calibration
 from lightkern.corpus import Corpus, from_columns, from_source, in_blocks
 from lightkern.examples import Blocks, Examples, dense_targets, hold_out, take_task
 from lightkern.fitted import Fitted, model_class
-from lightkern.inputs import Labels, as_list, check_same_kind_of_labels, class_sizes, class_weights
+from lightkern.inputs import Labels, as_list, check_same_kind_of_labels, class_weights
 from lightkern.models.base import Recipe, Task, TextModel
 from lightkern.progress import progress
 from lightkern.random import Generator, using
@@ -35,7 +35,7 @@ class _Weighted:
         self._corpus, self._classes, self._class_weight = corpus, classes, class_weight
         self._task = functools.lru_cache(1)(functools.partial(corpus.task, classes=classes))
         blocks = range(corpus.blocks)
-        self._sizes = None if class_weight is None else np.add.reduce([class_sizes(self._task(i)) for i in blocks])
+        self._sizes = None if class_weight is None else np.add.reduce([self._task(i).class_sizes() for i in blocks])
         totals, rows = zip(*((x.sum(), int(np.count_nonzero(x))) for x in map(self._weights, blocks)), strict=True)
         if not any(rows):
             raise ValueError("sample_weight and class_weight leave no text with a weight above 0")
@@ -112,6 +112,8 @@ class Fitting:
         if outcome.validation_logits is not None:
             task = take_task(examples.task, held_out) if validation is None else validation.task
             calibration = calibration.refined(outcome.validation_logits, dense_targets(task), task.weights)
+            if isinstance(task.targets, np.ndarray) and kind_of(settings) == "bag":  # an export has no room for a floor
+                calibration = calibration.allowing_for_noise(outcome.validation_logits, task.targets, task.weights)
         return Fitted(kind_of(settings), model, self.device, classes, calibration, outcome.history, self.ranks)
 
     def partial_fit(self, old: Fitted | None, data: Data, classes: Any) -> Fitted:

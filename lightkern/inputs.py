@@ -122,26 +122,14 @@ def as_weights(values: Any, texts: int, may_all_be_zero: bool = False) -> np.nda
     return weights
 
 
-def _memberships(task: Task) -> tuple[np.ndarray, np.ndarray, Any]:
-    """A class and a row for each label, and each row's number of labels."""
-    targets = task.targets
-    ids, counts = (targets.ids, np.diff(targets.offsets)) if isinstance(targets, Bags) else (targets, 1)
-    return ids, np.repeat(np.arange(len(task.weights)), counts), counts
-
-
-def class_sizes(task: Task) -> np.ndarray:
-    ids, rows, _ = _memberships(task)
-    return np.bincount(ids, task.weights[rows], task.outputs)
-
-
 def class_weights(
     class_weight: str | Mapping[Any, float] | None, classes: np.ndarray, task: Task, sizes: Any
 ) -> np.ndarray:
     """The weight that each text gets from its class, or the mean of its classes' weights. `sizes` are the
-    `class_sizes` of all the data."""
+    `Task.class_sizes` of all the data."""
     if class_weight is None:
         return np.ones(len(task.weights))
-    ids, rows, counts = _memberships(task)
+    rows, ids, _ = task.memberships()
     if isinstance(class_weight, Mapping):
         if unknown := class_weight.keys() - set(classes.tolist()):
             raise ValueError(f"class_weight names {unknown.pop()!r}, which is not one of the classes")
@@ -152,4 +140,5 @@ def class_weights(
         by_class = np.divide(sizes.mean(), sizes, out=np.zeros(len(sizes)), where=sizes > 0)
     else:
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+    counts = np.bincount(rows, minlength=len(task.weights))
     return np.where(counts == 0, 1, np.bincount(rows, by_class[ids], len(task.weights)) / np.maximum(counts, 1))

@@ -123,7 +123,8 @@ def test_the_kernel_check_fails_on_a_wrong_kernel_and_on_one_that_no_test_ran(re
     assert status == 1 and select(rows, case="tests/kernels/test_random.py")
     assert failures.keys() == {"tests/kernels/test_pooling.py", "every kernel was reached"}
     assert "test_tanh[cpu]" in failures["tests/kernels/test_pooling.py"]
-    assert "matmul" in failures["every kernel was reached"] and "pool_" not in failures["every kernel was reached"]
+    missed = failures["every kernel was reached"]
+    assert "matmul" in missed and "pool_" not in missed
 
 
 @pytest.mark.slow
@@ -281,7 +282,7 @@ def test_every_name_in_the_tuning_table_steers_one_of_the_sweeps_workloads(on_ho
 
     def part(settings, log):
         device = cuda_on_host.device()
-        for kernel in checks.KERNELS:  # loads every launcher
+        for kernel in checks.kernels_of(device):  # loads every launcher
             getattr(device.kernels, kernel)
         for name, module in list(sys.modules.items()):
             if name.startswith("lightkern_kernels.cuda.") and hasattr(module, "chosen"):

@@ -9,7 +9,7 @@ import pytest
 
 import lightkern as lk
 from lightkern import progress
-from lightkern.calibration import Calibration, sigmoid, softmax
+from lightkern.calibration import Calibration, sigmoid, softmax, likeliest
 from lightkern.examples import hold_out
 from lightkern.models.bag import BagModel
 from lightkern.models.base import Task
@@ -148,3 +148,25 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BEFORE_SHOWING", 0)
     classifier(epochs=1).fit(*make_texts(30))
     assert "epoch 1" in terminal.getvalue()
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_calibration_finds_the_share_of_labels_that_are_drawn_at_random(noise):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 6, (8000, 5)).astype(np.float32)
+    classes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    classes = np.where(rng.random(8000) < noise, rng.integers(5, size=8000), classes)
+    weights, targets = np.ones(8000, np.float32), np.eye(5, dtype=np.float32)[classes]
+    found = Calibration.default(5, False).refined(logits, targets, weights).allowing_for_noise(logits, classes, weights)
+    assert (0 if found.floor is None else found.floor.sum()) == pytest.approx(noise, abs=0.05)
+    assert found.scale == pytest.approx(1, abs=0.25)
+    assert found.probabilities(logits).sum(axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("k", [1, 3, 32, 33, 50])
+@pytest.mark.parametrize("classes", [2, 40])
+def test_the_likeliest_classes_come_in_order_and_ties_go_to_the_first(k, classes):
+    probabilities = np.random.default_rng(0).integers(4, size=(9, classes)) / 4
+    columns, values = likeliest(probabilities, k)
+    assert columns.tolist() == [sorted(range(classes), key=lambda column: -row[column])[:k] for row in probabilities]
+    assert values.tolist() == [sorted(row, reverse=True)[:k] for row in probabilities]

@@ -29,8 +29,11 @@ def run(arguments: argparse.Namespace) -> int:
             f"{arguments.files[0]}: none of its labels, such as {report.classes[len(known)].label!r}, is one of the "
             f"model's, such as {known[0].label!r}; spell them as in training, or choose another --label-column"
         )
-    say("\n".join(summaries) + "\n" * (not arguments.json), sys.stderr if arguments.json else sys.stdout)
-    print(as_json(report.to_dict()) if arguments.json else report)
+    if arguments.json:
+        say("\n".join(summaries), sys.stderr)
+        print(as_json(report.to_dict()))
+    else:
+        print(*summaries, "", report, sep="\n")
     if arguments.plot:
         report.plot(arguments.plot)
     return 0

@@ -80,14 +80,14 @@ def arriving_lines(options: FileOptions) -> Iterator[list[str]]:
 
 
 def _answers(classifier: "TextClassifier", texts: list[str], top_k: int | None) -> Iterator[Answer]:
-    import numpy as np
+    from lightkern.calibration import likeliest
 
     probabilities = classifier.predict_proba(texts)
     decided: Any = classifier.decide(probabilities)
     ranked: Any = itertools.repeat(())
     if top_k:
-        order = (-probabilities).argsort(axis=1, kind="stable")[:, :top_k]
-        ranked = map(zip, classifier.classes_[order].tolist(), np.take_along_axis(probabilities, order, 1).tolist())
+        columns, values = likeliest(probabilities, top_k)
+        ranked = map(zip, classifier.classes_[columns].tolist(), values.tolist())
     if classifier.multi_label_:
         column = {label: index for index, label in enumerate(classifier.classes_.tolist())}
         chances = [[probabilities.item(row, column[label]) for label in labels] for row, labels in enumerate(decided)]

@@ -17,7 +17,7 @@ from lightkern.text.chunks import map_chunks
 from lightkern.text.features import expand, join, learn_scales, sum_rows, term_squares
 from lightkern.text.tokens import Tokens
 from lightkern.text.vocabulary import MAX_SIZE, UNKNOWN, Vocabulary
-from lightkern_kernels.interface import Bags
+from lightkern_kernels.interface import Array, Bags
 
 # Up to this many classes a row holds the logits themselves. With more, a linear head follows the sum.
 DIRECT_CLASSES, DIRECT_LABELS = 8, 64
@@ -45,13 +45,13 @@ class BagModel(TextModel):
         self,
         vocabulary: Vocabulary,
         scales: np.ndarray,
-        table: np.ndarray,
+        table: Array,
         head: np.ndarray | None,
         bias: np.ndarray,
         device: Device,
     ) -> None:
         self.vocabulary, self.scales, self.squares = vocabulary, scales, term_squares(vocabulary, scales)
-        self.table = Parameter(table, device=device)
+        self.table = Parameter.over(table, device)
         self.head = None if head is None else Parameter(head, device=device)
         self.bias = Tensor(device.upload(bias), device)
         self._folded: Folded | None = None
@@ -63,9 +63,9 @@ class BagModel(TextModel):
             head = _first_head(next(width for most, width in WIDTHS.items() if task.outputs <= most), task.outputs)
         width = task.outputs if head is None else len(head)
         vocabulary = Vocabulary.learn(texts, _size_limit(width), options.get("more_texts", ()))
-        terms, members = join(vocabulary.terms(texts)), _class_members(task)
-        scales, table = learn_scales(vocabulary, terms, members), np.zeros((len(vocabulary), width), np.float32)
-        model = cls(vocabulary, scales, table, head, _prior_logits(task, members), device)
+        terms = join(vocabulary.terms(texts))
+        scales, table = learn_scales(vocabulary, terms, task.members()), device.zeros((len(vocabulary), width))
+        model = cls(vocabulary, scales, table, head, _fixed_bias(task), device)
         return model, expand(vocabulary, terms, scales, model.squares)
 
     def features(self, texts: list[str]) -> Bags:
@@ -76,7 +76,7 @@ class BagModel(TextModel):
         vocabulary = self.vocabulary.grown(texts, _size_limit(self.table.shape[1]))
         terms, known = join(vocabulary.terms(texts)), len(self.vocabulary)
         if added := len(vocabulary) - known:
-            scales = learn_scales(vocabulary, terms, _class_members(task))
+            scales = learn_scales(vocabulary, terms, task.members())
             scales = np.concatenate([self.scales, scales[known:] * (self.scales[UNKNOWN] / scales[UNKNOWN])])
             self.table = Parameter(np.pad(self.table.numpy(), ((0, added), (0, 0))), device=self.table.device)
             self.vocabulary, self.scales, self.squares = vocabulary, scales, term_squares(vocabulary, scales)
@@ -108,7 +108,7 @@ class BagModel(TextModel):
         if self.head is None:
             return 0.6 if self.vocabulary.has_pieces else 1.0
         lowest = 1.2 if task.multi_label or task.all_texts < FEW_TEXTS else 0.45
-        return min(max(task.outputs / (40 * texts_a_class), lowest), 6.0)
+        return min(max(task.outputs / (40 * texts_a_class), lowest), 3.0)
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
         # The rate is for one text, and the gradient is a batch's mean. Past 256 texts their steps would overshoot.
@@ -130,10 +130,11 @@ class BagModel(TextModel):
     def finish(self) -> None:
         """Prediction runs on the host from here on, where the tokenizer is, and so also in a forked process."""
         rows = np.empty((len(self.table), self.table.shape[1] + 1), np.float32)
-        np.multiply(self.table.numpy(), self.scales[:, None], out=rows[:, :-1])
+        np.multiply(self.table.device.peek(self.table.data), self.scales[:, None], out=rows[:, :-1])
         rows[UNKNOWN], rows[:, -1] = 0, 0
-        if self.vocabulary.has_pieces:
-            rows += sum_rows(rows, self.vocabulary.pieces)
+        ids, offsets, _ = self.vocabulary.pieces
+        words = np.flatnonzero(offsets[1:] != offsets[:-1])  # most features are pairs, which have no pieces
+        rows[words] += sum_rows(rows, Bags(ids, np.append(offsets[words], offsets[-1]), None))
         rows[:, -1] = self.squares
         self._folded = Folded(rows, None if self.head is None else self.head.numpy(), self.bias.numpy())
 
@@ -186,7 +187,7 @@ class BagModel(TextModel):
                 raise ValueError(f"{name} must be {shapes[name]} finite float32 values")
         if not ((arrays["scales"] > 1e-9) & (arrays["scales"] < 1e9)).all():
             raise ValueError("its scales are out of range")
-        model = cls(vocabulary, arrays["scales"], arrays["table"], head, arrays["bias"], device)
+        model = cls(vocabulary, arrays["scales"], device.adopt(arrays["table"]), head, arrays["bias"], device)
         model.finish()
         return model
 
@@ -202,27 +203,9 @@ def _first_head(width: int, outputs: int) -> np.ndarray:
     return np.ascontiguousarray(head / np.linalg.norm(head, axis=0), np.float32)
 
 
-def _class_members(task: Task) -> Bags:
-    """Each class's texts, with their shares in it. Texts of weight 0 are left out."""
-    if isinstance(task.targets, Bags):
-        texts = np.repeat(np.arange(len(task.weights), dtype=np.int32), np.diff(task.targets.offsets))
-        classes, shares = task.targets.ids[: len(texts)], task.targets.weights
-    else:
-        texts, classes, shares = np.arange(len(task.weights), dtype=np.int32), task.targets, None
-    shares = task.weights[texts] * (1 if shares is None else shares[: len(texts)])
-    kept = np.flatnonzero(shares > 1e-6)
-    kept = kept[np.argsort(classes[kept], kind="stable")]
-    offsets = np.searchsorted(classes[kept], np.arange(task.outputs + 1)).astype(np.int32)
-    return Bags(texts[kept], offsets, shares[kept].astype(np.float32))
-
-
-def _prior_logits(task: Task, members: Bags) -> np.ndarray:
-    classes = np.repeat(np.arange(task.outputs), np.diff(members.offsets))
-    sizes = np.bincount(classes, members.weights, task.outputs) + 0.5
-    if task.multi_label:
-        return np.log(sizes / (task.weights.sum(dtype=np.float64) + 1 - sizes).clip(0.5)).astype(np.float32)
-    # Enough that a text with no known feature gets the commonest class. The full prior would bury the rare ones.
-    return (0.25 * np.log(sizes / sizes.max())).astype(np.float32)
+def _fixed_bias(task: Task) -> np.ndarray:
+    """Enough that a text with no known feature gets the commonest class. The full prior would bury the rare ones."""
+    return task.prior_logits() * np.float32(1 if task.multi_label else 0.25)
 
 
 def _pool(folded: Folded, terms: Bags) -> np.ndarray:

@@ -27,6 +27,33 @@ class Task:
     def all_texts(self) -> int:
         return len(self.weights) + self.texts_elsewhere
 
+    def memberships(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each time that a text is in a class: the text, the class, and the weight that it has there."""
+        texts = np.arange(len(self.weights), dtype=np.int32)
+        if not isinstance(self.targets, Bags):
+            return texts, self.targets, self.weights
+        ids, offsets, shares = self.targets
+        texts = np.repeat(texts, np.diff(offsets))
+        return texts, ids[: len(texts)], self.weights[texts] * (1 if shares is None else shares[: len(texts)])
+
+    def members(self) -> Bags:
+        """Each class's texts, with their shares in it. Texts of weight 0 are left out."""
+        texts, classes, shares = self.memberships()
+        kept = np.flatnonzero(shares > 1e-6)
+        kept = kept[np.argsort(classes[kept], kind="stable")]
+        offsets = np.searchsorted(classes[kept], np.arange(self.outputs + 1)).astype(np.int32)
+        return Bags(texts[kept], offsets, shares[kept].astype(np.float32))
+
+    def class_sizes(self) -> np.ndarray:
+        _, classes, shares = self.memberships()
+        return np.bincount(classes, shares, self.outputs)
+
+    def prior_logits(self) -> np.ndarray:
+        """The best logits for a text of which nothing is known."""
+        sizes = self.class_sizes() + 0.5
+        others = (self.weights.sum(dtype=np.float64) + 1 - sizes).clip(0.5) if self.multi_label else sizes.max()
+        return np.log(sizes / others).astype(np.float32)
+
 
 @dataclass(frozen=True)
 class Recipe:

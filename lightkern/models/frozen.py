@@ -49,7 +49,7 @@ class FrozenEncoderModel(EncoderModel):
         lengths = np.linalg.norm(vectors, axis=1).mean(), np.linalg.norm(vectors - model.centre, axis=1).mean()
         model.spread = float(max(lengths[1], lengths[0] / 10, 1e-6))  # a few like texts would make it too small
         model.head = build_head([["dropout", DROPOUT], ["linear", task.outputs, True]], model.encoder.width, device)
-        model._linear.load_state_dict({name: np.zeros(p.shape) for name, p in model._linear.named_parameters()})
+        model._linear.load_state_dict({"weight": np.zeros(model._linear.weight.shape), "bias": task.prior_logits()})
         return model, model._as_bags(vectors)
 
     @property

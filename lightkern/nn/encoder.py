@@ -39,7 +39,11 @@ class Architecture:
         for field in dataclasses.fields(self):
             value, whole = getattr(self, field.name), field.type is int
             least, below = (field.default != 0, 2**31) if whole else (0, 1)
-            if not isinstance(value, int if whole else int | float) or not least <= value < below:
+            if (
+                type(value) is bool
+                or not isinstance(value, int if whole else int | float)
+                or not least <= value < below
+            ):
                 raise ValueError(f"an encoder's {field.name} cannot be {value!r:.40}")
         if self.width % self.heads or self.width // self.heads > LARGEST_HEAD:
             raise ValueError(f"a width of {self.width} must divide into {self.heads} heads of at most {LARGEST_HEAD}")

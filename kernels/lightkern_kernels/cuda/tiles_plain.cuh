@@ -55,11 +55,14 @@ struct Sums {
     template <class Memory>
     __device__ Sums(Memory&) {}
 
+    // Unrolled, this loop spills. The weights move down instead, since an index that varies would put them in memory.
     __device__ void add(Line weights, const float* tile) {
-#pragma unroll
+#pragma unroll 1
         for (int i = 0; i < Line::length; i++) {
-            add_row(weights[i], tile + own_column(i) * STRIDE);
-            add_row(shuffle_xor(weights[i], 1), tile + (own_column(i) ^ 4) * STRIDE);
+            add_row(weights[0], tile + own_column(i) * STRIDE);
+            add_row(shuffle_xor(weights[0], 1), tile + (own_column(i) ^ 4) * STRIDE);
+#pragma unroll
+            for (int k = 1; k < Line::length; k++) weights[k - 1] = weights[k];
         }
     }
 

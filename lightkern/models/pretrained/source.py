@@ -56,8 +56,10 @@ class Source:
             self._announced = True
         try:
             return Path(hub.hf_hub_download(self.name, file, revision=self._commit))
-        except (OSError, hub.errors.EntryNotFoundError) as error:
+        except Exception as error:  # each version of the library has another HTTP client, with its own errors
             reason = str(error).strip().partition("\n")[0]
+            if self._commit:
+                raise OSError(f"the download of {self.name}'s {file} failed: {reason}; try again") from error
             raise OSError(f"{self.name} is no local folder, and the Hub did not give its {file}: {reason}") from error
 
     @functools.cached_property
@@ -65,7 +67,7 @@ class Source:
         """Empty if the Hub cannot be reached, so that a cached model works offline."""
         try:
             listing = _hub().model_info(self.name, revision=self._commit, timeout=TIMEOUT)
-        except Exception:  # each version of the library has another HTTP client, with its own errors
+        except Exception:  # as in `find`
             return set()
         return {file.rfilename for file in listing.siblings or ()}
 
