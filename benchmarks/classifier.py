@@ -2,22 +2,11 @@
 
     python -m benchmarks.classifier --data DIR [--sets uci sst5] [--systems lightkern svm] [--json FILE]
 
-Every system and data set gets a fresh process, which warms up on 2,000 rows before it is timed. If the JSON file
-exists, the figures that this run does not measure are kept, so a long run can be made in parts.
+Every system and data set gets a fresh process, which warms up on 2,000 rows before it is timed.
 """
 
-import argparse
-import importlib.metadata
-import json
-import os
-import platform
-import re
-import resource
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,121 +14,27 @@ from typing import Any
 import numpy as np
 
 from benchmarks import datasets
+from benchmarks.bag_peers import SYSTEMS, FastText, Lightkern
+from benchmarks.measuring import (
+    Results,
+    command_line,
+    in_fresh_process,
+    macro_f1,
+    median_seconds,
+    peak_megabytes,
+    timed,
+)
 
 HEADLINE_SETS = ("uci", "sst5", "banking77", "imdb")
 SETS = (*HEADLINE_SETS, "goemotions", "imdb-x10")
 UCI_SPLITS = 5
-REPEAT_SECONDS = 1.0  # a measurement is repeated, up to 15 times, while it has taken less than this
 Figures = dict[str, float]
-
-
-class Lightkern:
-    """At its defaults. The peers replace what they do differently."""
-
-    device = "cpu"
-
-    def prepare(self, split: datasets.Split) -> Any:
-        """Work that is not timed."""
-        return split
-
-    def fit(self, split: Any) -> None:
-        import lightkern as lk
-
-        self.model = lk.TextClassifier(device=self.device).fit(split.texts, split.labels)
-
-    def predict(self, texts: list[str]) -> Any:
-        return self.model.predict(texts)
-
-
-class Svm(Lightkern):
-    """TF-IDF of words and pairs, and a linear SVM."""
-
-    def features(self) -> Any:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        return TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
-
-    def fit(self, split: Any) -> None:
-        from sklearn.pipeline import make_pipeline
-        from sklearn.svm import LinearSVC
-
-        self.model = make_pipeline(self.features(), LinearSVC()).fit(split.texts, split.labels)
-
-
-class CharacterSvm(Svm):
-    """The same, and 2 to 5 characters within words."""
-
-    def features(self) -> Any:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-        from sklearn.pipeline import make_union
-
-        return make_union(
-            super().features(), TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-        )
-
-
-class FastText(Lightkern):
-    """Tuned. Lowercasing, spacing, shuffling and writing its input file are not timed."""
-
-    def __init__(self) -> None:
-        self.folder = tempfile.TemporaryDirectory()
-        self.models: list[Any] = []  # never freed: on reused memory fastText can end in "Encountered NaN"
-
-    def prepare(self, split: datasets.Split) -> Any:
-        texts = [" ".join(re.sub(r"([^\w\s'])", r" \1 ", text.lower()).split()) for text in split.texts]
-        return datasets.Split(texts, [f"__label__{label}" for label in split.labels])
-
-    def write(self, split: datasets.Split) -> str:
-        rows = split.take(np.random.default_rng(0).permutation(len(split.texts)))
-        path = Path(self.folder.name) / "train.txt"
-        path.write_text("".join(f"{label} {text}\n" for text, label in zip(*rows, strict=True)), encoding="utf-8")
-        return str(path)
-
-    def fit(self, path: Any) -> None:
-        import fasttext
-
-        settings = {"lr": 0.5, "epoch": 25, "wordNgrams": 2, "bucket": 200_000, "dim": 50}
-        self.models.append(fasttext.train_supervised(path, **settings, thread=cores(), verbose=0))
-
-    def predict(self, texts: list[str]) -> Any:
-        return [labels[0] for labels in self.models[-1].predict(texts)[0]]
-
-
-SYSTEMS = {"lightkern": Lightkern, "fasttext": FastText, "svm": Svm, "character-svm": CharacterSvm}
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def seconds(work: Callable[[], object], first: float) -> float:
-    """The median of the `first` time and some more."""
-    times = [first]
-    while len(times) < 15 and sum(times) < REPEAT_SECONDS:
-        times.append(timed(work))
-    return statistics.median(times)
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
     """The mean gap between confidence and accuracy, over bins of equal width."""
     bin_of = np.minimum((confidences * bins).astype(int), bins - 1)
     return float(np.abs(np.bincount(bin_of, confidences - right)).sum() / len(right))
-
-
-def macro_f1(true: list[list[str]], predicted: list[list[str]]) -> float:
-    labels = sorted({label for row in true for label in row})
-    a, b = (np.array([[label in row for label in labels] for row in rows]) for rows in (true, predicted))
-    return float(np.mean(2 * (a & b).sum(0) / (a.sum(0) + b.sum(0))))
 
 
 def measure(system: Lightkern, data: datasets.Dataset) -> Figures:
@@ -158,8 +53,8 @@ def measure(system: Lightkern, data: datasets.Dataset) -> Figures:
         for text in test.texts[:100]:
             system.predict([text])
 
-    figures["texts_a_second"] = len(test.texts) / seconds(lambda: system.predict(test.texts), first_prediction)
-    figures["one_text_seconds"] = seconds(one_by_one, timed(one_by_one)) / 100
+    figures["texts_a_second"] = len(test.texts) / median_seconds(lambda: system.predict(test.texts), first_prediction)
+    figures["one_text_seconds"] = median_seconds(one_by_one, timed(one_by_one)) / 100
     if isinstance(test.labels[0], list):
         figures["macro_f1"] = macro_f1(test.labels, predicted)
     else:
@@ -167,7 +62,7 @@ def measure(system: Lightkern, data: datasets.Dataset) -> Figures:
         figures["accuracy"] = float(right.mean())
         if type(system) is Lightkern:
             figures["calibration_error"] = calibration_error(system.model.predict_proba(test.texts).max(1), right)
-    return figures | {"fit_seconds": seconds(lambda: system.fit(train), first_fit)}
+    return figures | {"fit_seconds": median_seconds(lambda: system.fit(train), first_fit)}
 
 
 def tenfold(data: datasets.Dataset) -> datasets.Dataset:
@@ -182,11 +77,13 @@ def load(name: str, folder: Path, split: int) -> datasets.Dataset:
     return tenfold(datasets.imdb(folder)) if name == "imdb-x10" else datasets.load(name, folder)
 
 
+def _measure_split(system: str, name: str, folder: Path, split: int) -> Figures:
+    return measure(SYSTEMS[system](), load(name, folder, split))
+
+
 def measure_in_fresh_processes(system: str, name: str, folder: Path) -> Figures:
-    command = [sys.executable, "-m", "benchmarks.classifier", "--data", str(folder)]
-    command += ["--sets", name, "--systems", system, "--worker"]
     splits = range(UCI_SPLITS if name == "uci" else 1)
-    runs = [json.loads(subprocess.check_output([*command, str(split)])) for split in splits]
+    runs = [in_fresh_process(_measure_split, system, name, folder, split) for split in splits]
     return {key: statistics.fmean(run[key] for run in runs) for key in runs[0]}
 
 
@@ -232,35 +129,17 @@ def table(results: dict[str, dict[str, Figures]]) -> str:
     return "\n".join(lines)
 
 
-def describe_machine() -> dict[str, Any]:
-    packages = {"numpy", "numba", "scikit-learn", "fasttext"}
-    versions = {found.name: found.version for found in importlib.metadata.distributions() if found.name in packages}
-    return {"machine": platform.machine(), "cores": cores(), "python": platform.python_version(), **versions}
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, help="a folder laid out as datasets.py describes")
+    parser = command_line(__doc__)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    parser.add_argument("--json", type=Path, help="where to write the figures")
-    parser.add_argument("--worker", type=int, metavar="SPLIT", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if not options.data.is_dir():
-        parser.error(f"{options.data} is not a folder")
-    if options.worker is not None:
-        print(json.dumps(measure(SYSTEMS[options.systems[0]](), load(options.sets[0], options.data, options.worker))))
-        return
-    results = json.loads(options.json.read_text())["results"] if options.json and options.json.exists() else {}
+    results = Results(options.json)
     for name in options.sets:
         for system in options.systems:
-            if name not in HEADLINE_SETS and system != "lightkern":
-                continue
-            print(f"{name}: {system}", file=sys.stderr)
-            results.setdefault(name, {})[system] = measure_in_fresh_processes(system, name, options.data)
-            if options.json:
-                report = {"environment": describe_machine(), "summary": summarize(results), "results": results}
-                options.json.write_text(json.dumps(report, indent=1) + "\n")
+            if name in HEADLINE_SETS or system == "lightkern":
+                print(f"{name}: {system}", file=sys.stderr)
+                results[name] = results.get(name, {}) | {system: measure_in_fresh_processes(system, name, options.data)}
     print(table(results))
     for key, value in summarize(results).items():
         print(f"{key.replace('_', ' ')}: {value:.3g}")

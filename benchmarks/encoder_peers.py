@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.measuring import cores
 from lightkern.models.pretrained.source import Source
 from lightkern.models.pretrained.tokenizing import read_tokenizer
 from lightkern.models.pretrained.writing import HEAD
@@ -22,10 +23,6 @@ from lightkern.text.subwords import tokenizers
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lightkern-benchmarks")
 INPUTS = ("input_ids", "attention_mask")
 Batch = dict[str, np.ndarray]  # by the names in INPUTS
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Padder:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import classifier, datasets
+from benchmarks.bag_peers import SYSTEMS
+from benchmarks.measuring import timed
 from benchmarks.report.rows import CLASSIFIER, SENTIMENT, Log, Skip
 from benchmarks.report.settings import Settings, example_module
 from benchmarks.report.stopwatch import open_torch, torch_modes
@@ -29,7 +31,7 @@ def _reviews(settings: Settings) -> tuple[str, Path]:
 
 def _warm_seconds(run: Callable[[], object]) -> float:
     run()
-    return statistics.median(classifier.timed(run) for _ in range(3))
+    return statistics.median(timed(run) for _ in range(3))
 
 
 def sentiment(settings: Settings, log: Log) -> None:
@@ -93,12 +95,12 @@ def require_learning(accuracy: float, labels: list[Any]) -> None:
 
 
 def default_classifier(settings: Settings, log: Log, peer: str | None = None) -> None:
-    """lightkern's, or else that of one of `classifier.SYSTEMS`."""
+    """lightkern's, or else that of one of `SYSTEMS`."""
     systems = []  # all kept, since fastText fails on reused memory
     for name in [*FOLDERS, *[SAMPLE] * (_reviews(settings)[0] == SAMPLE)]:
         with log.row(CLASSIFIER, name, peer or settings.system) as row:
             data = _load(settings, name)
-            systems.append(system := classifier.SYSTEMS[peer or "lightkern"]())
+            systems.append(system := SYSTEMS[peer or "lightkern"]())
             system.device = settings.device
             figures = classifier.measure(system, data)
             if not (peer or settings.quick or name == SAMPLE):

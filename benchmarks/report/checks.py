@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import lightkern as lk
-from benchmarks.classifier import cores
+from benchmarks.measuring import cores
 from benchmarks.report.rows import CHECK, Log, Skip, lacks_package
 from benchmarks.report.settings import ROOT, Settings
 from lightkern import doctor
@@ -20,7 +20,12 @@ from lightkern_kernels.lookup import FILE_OF_KERNEL
 
 PACKAGES = [*doctor.PACKAGES, "torch", "triton", "scikit-learn", "fasttext"]
 TESTS = ["tests/kernels", "tests/cuda/test_variants.py"]
-KERNELS = {name for name in FILE_OF_KERNEL if not (getattr(Backend, name).__doc__ or "").startswith("Not a launch")}
+
+
+def kernels_of(device: Device) -> set[str]:
+    """Those that it has and that are launched."""
+    names = (name for name, file in FILE_OF_KERNEL.items() if file != "int8" or device.kernels.prefers_int8())
+    return {name for name in names if not (getattr(Backend, name).__doc__ or "").startswith("Not a launch")}
 
 
 def machine(settings: Settings, log: Log) -> None:
@@ -107,6 +112,6 @@ def checks(settings: Settings, log: Log, tests: list[str] = TESTS) -> None:
     with log.row(CHECK, "every kernel was reached", settings.system) as row:
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             raise RuntimeError(f"pytest ended with {status!r}")
-        if missed := KERNELS - {kernel_name(device, kernel) for kernel in launched}:
+        if missed := kernels_of(device) - {kernel_name(device, kernel) for kernel in launched}:
             raise (Skip if tally.skipped else AssertionError)(f"no test ran {', '.join(sorted(missed))}")
-        row["note"] = f"{len(KERNELS)} kernels"
+        row["note"] = f"{len(kernels_of(device))} kernels"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import lightkern as lk
-from benchmarks.classifier import timed
+from benchmarks.measuring import timed
 from benchmarks.report import encoder_inputs
 from benchmarks.report.bag_models import require_learning
 from benchmarks.report.encoder_inputs import RANDOM_WEIGHTS, SST5

@@ -39,7 +39,7 @@ def verdict(error: Exception) -> Row:
     if isinstance(error, Skip) or lacks_package(error):
         return {"status": SKIPPED, "reason": printable(str(error), 300)}
     traceback.print_exception(error)
-    return {"status": FAILED, "reason": printable(f"{type(error).__name__}: {error}", 300)}
+    return {"status": FAILED, "reason": printable(f"{type(error).__name__}: {error}", 1000)}
 
 
 class Log:
