@@ -21,7 +21,7 @@ endif
 comma := ,
 installed = $(VENV)/installed-$(subst $() ,+,$(strip $(1)))
 
-.PHONY: run test test-peers lint test-all bench
+.PHONY: run test test-peers lint test-slow test-builds test-versions test-all bench report
 
 run: $(call installed,$(RUN_EXTRAS))
 	$(BIN)/python examples/sentiment/train.py $(ARGS)
@@ -43,9 +43,13 @@ ON_CPU = $(PYTEST) $(QUICK) -k "not cuda"
 GENERIC = NUMBA_CACHE_DIR=$(CURDIR)/build/numba/generic NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=
 AVX2 = NUMBA_CACHE_DIR=$(CURDIR)/build/numba/avx2 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma
 
-# The slow tests include a run of the CUDA kernels under the address and undefined-behaviour sanitizers.
-test-all: test test-peers
-	$(PYTEST) -m slow
+test-all: test test-peers test-slow test-builds test-versions
+
+# They include a run of the CUDA kernels under the address and undefined-behaviour sanitizers.
+test-slow: $(call installed,$(TEST_EXTRAS) peers)
+	$(PYTEST) -m slow $(ARGS)
+
+test-builds: $(call installed,$(TEST_EXTRAS))
 	NUMBA_CACHE_DIR=$(CURDIR)/build/numba/boundscheck NUMBA_BOUNDSCHECK=1 $(ON_CPU)
 	$(GENERIC) NUMBA_NUM_THREADS=1 $(ON_CPU)
 	$(GENERIC) NUMBA_NUM_THREADS=2 $(ON_CPU)
@@ -54,12 +58,23 @@ ifeq ($(shell uname -m),x86_64)
 	$(AVX2) NUMBA_NUM_THREADS=2 $(ON_CPU)
 endif
 
+# The oldest and the newest Python, NumPy and Numba that setup.cfg allows.
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.14
+WITHOUT_CUDA = TEST_EXTRAS=test ARGS='-k "not cuda" --ignore tests/cuda'
+test-versions:
+	$(MAKE) test $(WITHOUT_CUDA) VENV=.venv-oldest PYTHON=$(OLDEST_PYTHON) PINS="numpy==2.0.0 numba==0.62.0"
+	$(MAKE) test $(WITHOUT_CUDA) VENV=.venv-newest PYTHON=$(NEWEST_PYTHON)
+
 bench: $(call installed,$(TEST_EXTRAS) peers)
 	$(BIN)/python -m pytest benchmarks $(ARGS)
+
+report: $(call installed,$(TEST_EXTRAS))
+	$(BIN)/python benchmarks/gpu_report.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed-%: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(subst +,$(comma),$*)]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(subst +,$(comma),$*)]" $(PINS)
 	touch $@

@@ -7,6 +7,11 @@ def place(row):
     return "cuda" if "cuda" in row["who"] else "cpu"
 
 
+def pytest_collection_modifyitems(items):
+    """A machine's speed drifts, so the figures that are compared are taken one after another."""
+    items.sort(key=lambda item: [item.callspec.params.get(name, "") for name in ("work", "size")])
+
+
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     yield  # after pytest-benchmark's own tables

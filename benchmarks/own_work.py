@@ -88,11 +88,12 @@ def bce(device: Device, size: Size) -> Work:
 
 
 def packing(device: Device, size: Size) -> Work:
-    """Draw a shuffled batch from texts that live on the device, as the classifier's step does."""
+    """Draw a shuffled batch from texts that live on the device, with dropout, as the classifier's step does."""
     source = _bags(device, size, ragged=True)[0]
-    out = Bags(device.clone(source.ids), device.clone(source.offsets), None)
+    source = source._replace(weights=device.upload(np.ones(len(source.ids), np.float32)))
+    out, key = Bags(*map(device.clone, source)), device.upload(np.uint32([1, 2]))
     picks = device.upload(np.random.default_rng(0).permutation(size.batch).astype(np.int32))
-    return _cycle(device, [[(device.kernels.take_bags, (out, source, picks, None, 0.0))]], out.ids)
+    return _cycle(device, [[(device.kernels.take_bags, (out, source, picks, key, 0.25))]], out.ids)
 
 
 def copy(device: Device, megabytes: int = 256) -> tuple[Work, int]:

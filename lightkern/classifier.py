@@ -243,8 +243,8 @@ class TextClassifier(Settings):
 
         _check_count("folds", folds, least=2)
         self._check_settings()
-        untrained = functools.partial(TextClassifier, **self.get_params() | {"abstain_below": None})
-        return find_mislabelled(untrained, texts, labels, folds, self.random_state)
+        settings: dict[str, Any] = self.get_params() | {"abstain_below": None}
+        return find_mislabelled(functools.partial(TextClassifier, **settings), texts, labels, folds, self.random_state)
 
     # Shrinking
 

@@ -18,6 +18,8 @@ MOST_PROBABILITIES = 1 << 22  # at a time
 MOST_TEXTS = 50_000_000  # their targets are counted in int32
 TEXTS_A_CALL = 1024
 
+Answers = tuple[np.ndarray, np.ndarray, np.ndarray]  # some texts' classes, how many each has, and their probabilities
+
 
 class TaughtCorpus(Corpus):
     """`teacher` has scikit-learn's `classes_` and `predict_proba`. Rows in `labelled` keep their own labels."""
@@ -48,7 +50,7 @@ class TaughtCorpus(Corpus):
     def task(self, block: int, classes: np.ndarray) -> Task:
         return take_task(self._task, np.arange(block, len(self._task.weights), self.blocks))
 
-    def _known(self, labelled: Any) -> tuple[list[str], list[tuple[np.ndarray, ...]]]:
+    def _known(self, labelled: Any) -> tuple[list[str], list[Answers]]:
         is_pair = isinstance(labelled, tuple | list) and len(labelled) == 2 and not names_files(labelled[0])
         data, texts, answers = (labelled[0], labelled[1], None) if is_pair else (labelled, None, None), [], []
         for batch, labels, weights in batches_to_judge(data, self._classes, self.multi_label):
@@ -58,8 +60,8 @@ class TaughtCorpus(Corpus):
             answers.append((ids, np.broadcast_to(counts, len(batch)), np.ones(len(ids), np.float32)))
         return texts, answers
 
-    def _ask(self, teacher: Any, texts: list[str]) -> list[tuple[np.ndarray, ...]]:
-        """For each run of texts: their likeliest classes, how many each has, and their probabilities."""
+    def _ask(self, teacher: Any, texts: list[str]) -> list[Answers]:
+        """The likeliest classes of each run of texts."""
         size, answers = max(1, min(TEXTS_A_CALL, MOST_PROBABILITIES // len(self._classes))), []
         kept = min(MOST_CLASSES_KEPT, len(self._classes))
         with cuts_reported_once(), progress("asking the teacher", len(texts), "texts") as advance:

@@ -106,7 +106,8 @@ class Exchange:
         ids, weights, lengths, scales, upstream = map(np.concatenate, zip(*self.ranks.gather(read(*mine)), strict=True))
         offsets, padded = np.full(len(out.bags.offsets), len(ids), np.int32), np.zeros(len(out.scales), np.float32)
         offsets[: len(lengths)], padded[: len(scales)] = lengths.cumsum() - lengths, scales
-        for buffer, values in zip((*out.bags, *out[1:]), (ids, offsets, weights, padded, upstream), strict=True):
+        buffers: tuple[Array, ...] = *out.bags, *out[1:]
+        for buffer, values in zip(buffers, (ids, offsets, weights, padded, upstream), strict=True):
             self.device.write(buffer[: len(values)], values)
 
 

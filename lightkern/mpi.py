@@ -63,7 +63,7 @@ class MpiRanks(Ranks):
         value, failure = pkl5.Intracomm(self._world).bcast((value, failure))
         if failure:
             raise failure
-        return value  # type: ignore[return-value]
+        return value
 
     def gather(self, value: Value) -> list[Value]:
         return self._world.allgather(value)

@@ -21,7 +21,7 @@ Labelled = tuple[list[str], Labels, np.ndarray]  # and the weights
 class Files:
     """A file, or a list of them, to be streamed. The options are those of `read_labelled`.
 
-    `report` is given a summary of each file once it is read. Without it, skipped rows give a warning.
+    `report` is given a summary of each file once it is read. Without it, skipped rows and doubts give warnings.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Files:
             if self._report:
                 self._report(reader.summary())
             else:
-                reader.warn_of_skipped_rows()
+                reader.warn()
 
 
 def text_batches(source: Any) -> Iterable[list[str]]:

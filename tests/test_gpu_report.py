@@ -258,6 +258,7 @@ def test_a_step_is_timed_kernel_by_kernel_on_the_host_runner(on_host):
 
 
 def test_the_sweep_times_each_value_while_it_is_chosen(on_host, monkeypatch):
+    own_work.scatter(cuda_on_host.device(), SMALL)()  # its launchers read the whole table when they are imported
     monkeypatch.setattr(tuning, "CHOICES", {name: tuning.CHOICES[name] for name in ("rank_sort_limit", "bce")})
     seen, before = [], dict(tuning.chosen)
 
@@ -285,7 +286,7 @@ def test_every_name_in_the_tuning_table_steers_one_of_the_sweeps_workloads(on_ho
         for kernel in checks.kernels_of(device):  # loads every launcher
             getattr(device.kernels, kernel)
         for name, module in list(sys.modules.items()):
-            if name.startswith("lightkern_kernels.cuda.") and hasattr(module, "chosen"):
+            if name.startswith(("lightkern_kernels.cuda.", "lightkern.cuda_device")) and hasattr(module, "chosen"):
                 monkeypatch.setattr(module, "chosen", Watched(tuning.chosen, rank_sort_limit=0))
         for make in sweep.workloads(settings, device).values():
             make()()

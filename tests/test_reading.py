@@ -187,6 +187,18 @@ def test_a_late_row_makes_a_fasttext_file_multi_label(saved, small_batches):
     assert labels == [["a"]] * 5000 + [["a", "b"]]
 
 
+def test_a_row_of_totals_is_no_class(saved):
+    rows = [["good film", "1"], ["dull film", "0"], ["fine film", "1"]]
+    with pytest.warns(UserWarning, match=r"1 of totals \(first: row 5\)"):
+        assert read_labelled(saved(delimited([HEADER, *rows, ["Total:", "2"]]))).labels == ["1", "0", "1"]
+    assert read_labelled(saved(delimited([HEADER, *rows, ["Total", "0"]]))).labels == ["1", "0", "1", "0"]
+
+
+def test_labels_that_differ_only_in_case_are_named(saved):
+    with pytest.warns(UserWarning, match="'yes' and 'Yes' are spelled differently"):
+        assert read_labelled(saved(delimited([HEADER, ["a", "yes"], ["b", "Yes"]]))).labels == ["yes", "Yes"]
+
+
 def test_the_summary_says_what_was_skipped(saved):
     reader = Reader(saved(delimited([["Title"], HEADER, ["a", "x"], ["", "x"], ["b"], ["", ""], HEADER, ["c", "X"]])))
     assert reader.read() == (["a", "c"], ["x", "X"])

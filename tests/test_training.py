@@ -9,7 +9,7 @@ import pytest
 
 import lightkern as lk
 from lightkern import progress
-from lightkern.calibration import Calibration, sigmoid, softmax, likeliest
+from lightkern.calibration import Calibration, likeliest, sigmoid, softmax
 from lightkern.examples import hold_out
 from lightkern.models.bag import BagModel
 from lightkern.models.base import Task

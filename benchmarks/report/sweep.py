@@ -25,10 +25,16 @@ def _as_one_graph(device: Device, step: Callable[[], object]) -> Work:
     return lambda: (graph(1), launches)  # which keeps their buffers alive
 
 
+def _predicting(job: Job) -> Work:
+    job.model.finish()  # which forgets the graphs that were captured with other choices
+    return functools.partial(job.model.vectors, job.model.features(job.texts))
+
+
 def workloads(settings: Settings, device: Device) -> dict[str, Callable[[], Work]]:
     """Each sets up afresh, since the tuning decides the sizes of workspaces."""
     scale, sizes = settings.scale, settings.scale.sizes()
-    encoder = functools.cache(lambda: encoder_step(Job(settings)))
+    job = functools.cache(lambda: Job(settings))
+    encoder = functools.cache(lambda: encoder_step(job()))
     return {
         "gather": lambda: own_work.gather(device, sizes["large, uniform"]),
         "scatter": lambda: own_work.scatter(device, sizes["large, Zipf"]),
@@ -37,6 +43,7 @@ def workloads(settings: Settings, device: Device) -> dict[str, Callable[[], Work
         "step": lambda: _as_one_graph(device, own_work.step(device, scale.example, replayed=False)),
         "middling step": lambda: _as_one_graph(device, own_work.step(device, scale.middling, replayed=False)),
         "encoder step": lambda: _as_one_graph(device, encoder()),
+        "encoder predicting": lambda: _predicting(job()),
     }
 
 

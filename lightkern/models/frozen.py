@@ -90,8 +90,8 @@ class FrozenEncoderModel(EncoderModel):
         return Recipe(epochs, batch_size, rate, patience=epochs, margin=1.0, learns_held_out=True)
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
-        groups = [{"params": [self._linear.weight]}, {"params": [self._linear.bias], "lr_scale": BIAS_RATE_SCALE}]
-        return Adam(groups, recipe.learning_rate, total_steps=total_steps)
+        bias: dict[str, Any] = {"params": [self._linear.bias], "lr_scale": BIAS_RATE_SCALE}
+        return Adam([{"params": [self._linear.weight]}, bias], recipe.learning_rate, total_steps=total_steps)
 
     def forward(self, batch: Bags) -> Tensor:
         device, texts = self.encoder.device, len(batch.offsets) - 1

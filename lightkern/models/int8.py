@@ -79,7 +79,7 @@ class Int8EncoderModel(EncoderModel):
     def quantized(self) -> NoReturn:
         raise ValueError("this model is quantized already")
 
-    def extend(self, *_: Any) -> NoReturn:
+    def extend(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError("a quantized model cannot be trained further; train the original, and quantize it again")
 
     optimizer = load_state_dict = extend

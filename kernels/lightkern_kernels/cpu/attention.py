@@ -9,6 +9,8 @@ from lightkern_kernels.cpu.operands import load_reals, per_word, store_reals
 from lightkern_kernels.cpu.panels import (
     TILE_ROWS,
     Matrix,
+    flag,
+    i64,
     multiply,
     pack_columns,
     pack_rows,
@@ -60,7 +62,7 @@ def _my_heads(part: Part, text: int, texts: int, heads: int) -> tuple[int, int]:
 @helper
 def _times_panels(out: Matrix, left: Matrix, panels: Array, shape: tuple[int, int, int], nothing: Array) -> None:
     rows = left[0], left[1], per_word(panels)
-    multiply(out, rows, (panels, panels_size(shape[2], STRIP)), shape, nothing, np.bool_(False))
+    multiply(out, rows, (panels, panels_size(shape[2], STRIP)), shape, nothing, flag(False))
 
 
 @routine
@@ -73,9 +75,9 @@ def _add_transposed_product(
     accumulate: bool,
 ) -> None:
     """`sums[rows, columns] (+)= left.T @ right`. Both are first packed into `scratch`."""
-    (rows, columns, depth), (left_panel, panels), zero = shape, scratch, np.int64(0)
+    (rows, columns, depth), (left_panel, panels), zero = shape, scratch, i64(0)
     pack_rows(left_panel, left[1], left, depth, rows, zero, depth)
-    pack_rows(panels, np.int64(STRIP), right, depth, columns, zero, depth)
+    pack_rows(panels, i64(STRIP), right, depth, columns, zero, depth)
     transposed = left_panel, per_word(panels), left[1] * per_word(panels)
     multiply((sums, columns), transposed, (panels, panels_size(depth, STRIP)), shape, sums[:0], accumulate)
 
@@ -90,7 +92,7 @@ def _copy(out: Matrix, source: Array, rows: int, columns: int) -> None:
 
 
 @routine
-def _exponentiate(scores: Matrix, shape: tuple[int, int], scale: float, log_sums: Array, masses: Array) -> None:
+def _exponentiate(scores: Matrix, shape: tuple[int, int], scale: np.float32, log_sums: Array, masses: Array) -> None:
     """Replace scores by `exp((score - peak) * scale)`, with zeros up to a whole vector. `masses` are their sums.
 
     Each pass goes over all the rows, because the passes of one short row would wait for each other.
@@ -130,15 +132,15 @@ def _forward(
     operands, scores = scratch[0][part[0]], scratch[1][part[0], 7]
     key_panels, value_panels, probabilities, nothing = operands[0], operands[1], operands[2], scores[:0]
     logs, masses = scratch[1][part[0], 8], scratch[1][part[0], 9]
-    texts, size, mask, zero = len(key_offsets) - 1, width // heads, make_mask(drop), np.int64(0)
+    texts, size, mask, zero = len(key_offsets) - 1, width // heads, make_mask(drop), i64(0)
     scale = np.float32(1 / np.sqrt(size))
     for text in range(texts):
-        first_key, keys = np.int64(key_offsets[text]), np.int64(key_offsets[text + 1] - key_offsets[text])
-        stride, stop = round_up(keys, STRIP) + 2 * LANES, np.int64(query_offsets[text + 1])
+        first_key, keys = i64(key_offsets[text]), i64(key_offsets[text + 1] - key_offsets[text])
+        stride, stop = round_up(keys, STRIP) + 2 * LANES, i64(query_offsets[text + 1])
         for head in range(*_my_heads(part, text, texts, heads)):
             corner = first_key * 2 * width + head * size
             pack_columns(key_panels, (keys_values[corner:], 2 * width), size, keys)
-            pack_rows(value_panels, np.int64(STRIP), (keys_values[corner + width :], 2 * width), keys, size, zero, keys)
+            pack_rows(value_panels, i64(STRIP), (keys_values[corner + width :], 2 * width), keys, size, zero, keys)
             for top in range(query_offsets[text], stop, BLOCK):
                 rows, at = min(BLOCK, stop - top), top * width + head * size
                 _times_panels((scores, stride), (queries[at:], width), key_panels, (rows, keys, size), nothing)
@@ -186,17 +188,17 @@ def _backward(
     key_columns, value_columns, key_rows = operands[0], operands[1], operands[2]
     probabilities, of_scores, spare = operands[3], operands[4], (operands[5], operands[6])
     scores, of_probabilities, of_keys, of_values, nothing = reals[7], reals[8], reals[9], reals[10], reals[7][:0]
-    texts, size, mask, zero = len(key_offsets) - 1, width // heads, make_mask(drop), np.int64(0)
+    texts, size, mask, zero = len(key_offsets) - 1, width // heads, make_mask(drop), i64(0)
     scale = np.float32(1 / np.sqrt(size))
     for text in range(texts):
-        first_key, keys = np.int64(key_offsets[text]), np.int64(key_offsets[text + 1] - key_offsets[text])
-        start, stop = np.int64(query_offsets[text]), np.int64(query_offsets[text + 1])
+        first_key, keys = i64(key_offsets[text]), i64(key_offsets[text + 1] - key_offsets[text])
+        start, stop = i64(query_offsets[text]), i64(query_offsets[text + 1])
         stride = round_up(keys, STRIP) + 2 * LANES
         for head in range(*_my_heads(part, text, texts, heads)):
             corner = first_key * 2 * width + head * size
             pack_columns(key_columns, (keys_values[corner:], 2 * width), size, keys)
             pack_columns(value_columns, (keys_values[corner + width :], 2 * width), size, keys)
-            pack_rows(key_rows, np.int64(STRIP), (keys_values[corner:], 2 * width), keys, size, zero, keys)
+            pack_rows(key_rows, i64(STRIP), (keys_values[corner:], 2 * width), keys, size, zero, keys)
             for top in range(start, stop, BLOCK):
                 rows, at = min(BLOCK, stop - top), top * width + head * size
                 asking, upstream = (queries[at:], width), (grad_out[at:], width)

@@ -51,7 +51,7 @@ def store_bytes(typing: Any, array: Any, index: Any, strip: Any, zero: Any) -> A
         lowest = ir.VectorType(I32, 2 * LANES)(list(range(0, 8 * LANES, 4)))
         halves = builder.shuffle_vector(first, second, lowest), builder.shuffle_vector(third, fourth, lowest)
         joined = builder.shuffle_vector(*halves, ir.VectorType(I32, 4 * LANES)(list(range(4 * LANES))))
-        pointer = element_pointer(context, builder, array, *values[:2], I64(LANES))
+        pointer = element_pointer(context, builder, array, values[0], values[1], I64(LANES))
         builder.store(joined, builder.bitcast(pointer, BYTES.as_pointer()), align=1)
 
     return types.void(array, types.int64, strip, types.float32), generate

@@ -206,7 +206,7 @@ def _number_rows(part: Part, out: RowSums, grad: BagGradient) -> None:
                 row = item(bags.ids, position)
                 slot = np.int64(np.uint32(item(out.slots, row)))
                 known = (slot < count) & (item(out.rows, min(slot, last)) == row)
-                slot = slot if known else count
+                slot = slot if known else np.int64(count)
                 out.rows[np.uint64(slot)], out.slots[np.uint64(row)] = row, slot
                 count += 1 - known
     out.count[0] = count

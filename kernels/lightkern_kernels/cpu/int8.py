@@ -7,7 +7,7 @@ from lightkern_kernels.cpu.bytes import HAS_VNNI, store_bytes, sums_as_reals
 from lightkern_kernels.cpu.compiling import helper
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
 from lightkern_kernels.cpu.operands import load_reals, per_word, store_reals
-from lightkern_kernels.cpu.panels import TILE_ROWS, multiply, pack_columns, panels_size, round_up, routine
+from lightkern_kernels.cpu.panels import TILE_ROWS, flag, i64, multiply, pack_columns, panels_size, round_up, routine
 from lightkern_kernels.cpu.simd import LANES, item, largest, load, load_first, prefetch, splat, total
 from lightkern_kernels.cpu.strips import STRIP, Strip
 from lightkern_kernels.cpu.team import thread_count
@@ -115,15 +115,15 @@ def _multiply(
     size = panels_size(depth, STRIP)
     start, stop = share(part, blocks * strips)
     for task in range(start, stop):
-        (top, bottom), strip = share((task // strips, blocks), np.int64(live[0]), TILE_ROWS), task % strips
+        (top, bottom), strip = share((task // strips, blocks), i64(live[0]), TILE_ROWS), task % strips
         rows = bottom - top
         if task == start or strip == 0:
             _round_rows(levels, steps, zeros, x[top * inputs :], rows, inputs)
         for row in range(top, bottom):
             for lane in range(0, STRIP, LANES * per_word(out)):
                 prefetch(out, row * columns + strip * STRIP + lane)
-        left, panel = (words, round_up(depth, LANES), np.int64(1)), (weights.packed[strip * size :], size)
-        multiply((sums, np.int64(STRIP)), left, panel, (rows, np.int64(STRIP), depth), bias[:0], np.bool_(False))
+        left, panel = (words, round_up(depth, LANES), i64(1)), (weights.packed[strip * size :], size)
+        multiply((sums, i64(STRIP)), left, panel, (rows, i64(STRIP), depth), bias[:0], flag(False))
         _write_strip(out[top * columns :], sums, (steps[:rows], zeros), weights, bias, strip * STRIP)
 
 

@@ -8,6 +8,7 @@ from lightkern_kernels.cpu.operands import HAS_BFLOAT16
 from lightkern_kernels.cpu.panels import (
     DEPTH_MULTIPLE,
     TILE_ROWS,
+    i64,
     multiply,
     pack_columns,
     pack_rows,
@@ -55,12 +56,12 @@ def pack_weights(packed: Array, master: Array) -> None:
 @kernel()
 def _pack_weights_as_they_are(part: Part, panels: Array, master: Array, outputs: int, inputs: int) -> None:
     start, stop = share(part, outputs, 2)
-    pack_rows(panels, np.int64(STRIP), (master, inputs), outputs, inputs, start, stop)
+    pack_rows(panels, i64(STRIP), (master, inputs), outputs, inputs, start, stop)
 
 
 @kernel()
 def _pack_live_rows(part: Part, panels: Array, width: int, x: Array, columns: int, live: Array) -> None:
-    rows = np.int64(live[0])
+    rows = i64(live[0])
     start, stop = share(part, rows, 2)
     pack_rows(panels, width, (x, columns), rows, columns, start, stop)
 
@@ -71,7 +72,7 @@ def _multiply_rows(
 ) -> None:
     size, blocks = panels_size(depth, STRIP), (live[0] + BLOCK_ROWS - 1) // BLOCK_ROWS
     for block in range(blocks):
-        top, bottom = share((block, blocks), np.int64(live[0]), TILE_ROWS)
+        top, bottom = share((block, blocks), i64(live[0]), TILE_ROWS)
         height = round_up(bottom - top, TILE_ROWS)
         # With the panels' strips of output laid end to end, each part takes an equal run of rows.
         start, stop = share(part, (columns + STRIP - 1) // STRIP * height, TILE_ROWS)
@@ -79,7 +80,7 @@ def _multiply_rows(
             panel, row = start // height, top + start % height
             rows, column = min(stop - start, top + height - row), panel * STRIP
             shape = min(rows, bottom - row), min(STRIP, columns - column), depth
-            target, left = (out[row * columns + column :], columns), (x[row * depth :], depth, np.int64(2))
+            target, left = (out[row * columns + column :], columns), (x[row * depth :], depth, i64(2))
             multiply(target, left, (panels[panel * size :], size), shape, bias[column:], add)
             start += rows
 
@@ -88,7 +89,7 @@ def _multiply_rows(
 def _multiply_columns(
     part: Part, out: Array, left: Array, right: Array, live: Array, outputs: int, inputs: int
 ) -> None:
-    depth = np.int64(live[0])
+    depth = i64(live[0])
     padded, across = round_up(depth, DEPTH_MULTIPLE), (inputs + STRIP - 1) // STRIP
     start, stop = share(part, (outputs + LEFT_WIDTH - 1) // LEFT_WIDTH * across)
     blocks = max(1, (depth + BLOCK_ROWS - 1) // BLOCK_ROWS)
@@ -97,7 +98,7 @@ def _multiply_columns(
         for task in range(start, stop):
             row, column = task // across * LEFT_WIDTH, task % across * STRIP
             shape = min(LEFT_WIDTH, outputs - row), min(STRIP, inputs - column), bottom - top
-            transposed = left[row * padded + top * LEFT_WIDTH :], np.int64(2), np.int64(2 * LEFT_WIDTH)
+            transposed = left[row * padded + top * LEFT_WIDTH :], i64(2), i64(2 * LEFT_WIDTH)
             panel = right[column * padded + top * STRIP :], padded * STRIP
             multiply((out[row * inputs + column :], inputs), transposed, panel, shape, out[:0], block > 0)
 
@@ -124,7 +125,8 @@ def linear_forward(out: Array, x: Array, weights: Weights, bias: Array, live: Ar
     if x.dtype == np.float32:
         in_python(_blas_rows, out, x, weights.master.T, live, bias, None)
     else:
-        _multiply_rows(out.reshape(-1), x.reshape(-1), weights.packed, bias, live, *weights.master.shape, False)
+        outputs, inputs = weights.master.shape
+        _multiply_rows(out.reshape(-1), x.reshape(-1), weights.packed, bias, live, outputs, inputs, False)
 
 
 @launcher

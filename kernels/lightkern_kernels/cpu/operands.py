@@ -104,7 +104,9 @@ def store_reals(typing: Any, array: Any, index: Any, count: Any, value: Any) -> 
 @intrinsic
 def load_words(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_as_words(builder, element_pointer(context, builder, array, *values, I64(LANES))), align=2)
+        return builder.load(
+            _as_words(builder, element_pointer(context, builder, array, values[0], values[1], I64(LANES))), align=2
+        )
 
     return vector(array, types.int64), generate
 
@@ -114,7 +116,7 @@ def repeat_word(typing: Any, array: Any, index: Any) -> Any:
     """The word that starts at `array.flat[index]`, in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = element_pointer(context, builder, array, *values, I64(2 if _is_narrow(array) else 1))
+        pointer = element_pointer(context, builder, array, values[0], values[1], I64(2 if _is_narrow(array) else 1))
         return repeat(builder, builder.load(builder.bitcast(pointer, ir.FloatType().as_pointer()), align=2))
 
     return vector(array, types.int64), generate
@@ -130,7 +132,7 @@ def store_words(typing: Any, array: Any, index: Any, first: Any, second: Any) ->
             order = ir.VectorType(I32, 2 * LANES)([lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)])
             pairs = builder.shuffle_vector(_narrow(builder, values[2]), _narrow(builder, values[3]), order)
             words = builder.bitcast(pairs, FLOATS)
-        pointer = element_pointer(context, builder, array, *values[:2], I64(LANES))
+        pointer = element_pointer(context, builder, array, values[0], values[1], I64(LANES))
         builder.store(words, _as_words(builder, pointer), align=2)
 
     return types.void(array, types.int64, vector, vector), generate
@@ -191,5 +193,5 @@ def transpose_words(typing: Any, out: Any, target: Any, source: Any, origin: Any
             pointer = element_pointer(context, builder, out, values[0], row_of(values[1], row), I64(LANES))
             builder.store(words, _as_words(builder, pointer), align=2)
 
-    pair = types.UniTuple(types.int64, 2)
+    pair = types.containers.UniTuple(types.int64, 2)
     return types.void(out, pair, source, pair, pair), generate

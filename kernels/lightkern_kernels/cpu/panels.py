@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 from lightkern_kernels.cpu.compiling import OPTIONS, helper
 from lightkern_kernels.cpu.operands import (
@@ -30,6 +31,10 @@ Matrix = tuple[Array, int]
 
 TILE_ROWS = 6  # six strips of sums take 24 of the 32 registers
 DEPTH_MULTIPLE = 2 * LANES  # `pack_columns` writes whole squares of words
+
+# Numba compiles a routine again for each type, and each constant, that it is passed. These casts prevent that.
+i64: Any = np.int64
+flag: Any = np.bool_
 
 
 def routine(function: Function) -> Function:

@@ -134,7 +134,7 @@ class Configuration:
                 raise ValueError(f"its {key} is {values[key]!r:.40}, and lightkern runs only {supported!r}")
         if missing := [key for key in family.keys.values() if key not in values]:
             raise ValueError(f"its config.json lacks {missing[0]}")
-        fields = {"projection_dropout": 0.0} | {field: values[key] for field, key in family.keys.items()}
+        fields: dict[str, Any] = {"projection_dropout": 0.0} | {name: values[key] for name, key in family.keys.items()}
         padding = values["pad_token_id"]
         self.padding: int = family.defaults["pad_token_id"] if padding is None else padding
         self.architecture = Architecture(**fields, first_position=self.padding + 1 if family.counts_from_padding else 0)

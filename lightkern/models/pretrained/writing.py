@@ -23,7 +23,7 @@ def transformers_files(
 ) -> Files:
     """`head` has the tensors of the family's stock head, or of a sentence model's linear layer."""
     configuration = Configuration(origin.config)
-    family, tensors = configuration.family, {}
+    family, tensors = configuration.family, dict[str, np.ndarray]()
     prefix, kind = ("", "Model") if origin.for_sentences else (f"{family.prefix}.", "ForSequenceClassification")
     for parameter, values in encoder.state_dict().items():
         if values.size:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 
 from lightkern.text.display import counted, quoted
@@ -55,13 +55,19 @@ def meaning(label: object) -> object:
     return {"true": 1, "false": 0}.get(text, text)
 
 
-def doubts(counts: Mapping[str, int]) -> Iterator[str]:
-    """Classes that may be slips of typing, or a row of totals. They are kept: only the user can tell."""
+def twice_spelt(labels: Iterable[str]) -> str | None:
+    """A message about two labels that may be one. They are kept apart: only the user can tell."""
     spellings: dict[object, str] = {}
-    for label in counts:
+    for label in labels:
         if (other := spellings.setdefault(meaning(label), label)) != label:
-            yield f"{quoted(other)} and {quoted(label)} are spelled differently, so they are two classes"
-            break
+            return f"{quoted(other)} and {quoted(label)} are spelled differently, so they are two classes"
+    return None
+
+
+def doubts(counts: Mapping[str, int]) -> Iterator[str]:
+    """Classes that may be slips of typing."""
+    if message := twice_spelt(counts):
+        yield message
     if lone := [label for label, count in counts.items() if count == 1]:
         yield f"only one row for {counted(len(lone), 'class', 'classes')}, such as {quoted(lone[-1])}"
 

@@ -15,13 +15,15 @@ from lightkern.progress import progress
 from lightkern.text.display import counted, printable, quoted
 from lightkern.text.files.columns import find_layout
 from lightkern.text.files.formats import open_table
-from lightkern.text.files.labels import Label, LabelParser, doubts, find_joined, joined_message
+from lightkern.text.files.header import is_number
+from lightkern.text.files.labels import Label, LabelParser, doubts, find_joined, joined_message, twice_spelt
 from lightkern.text.files.lines import MAX_ROW_LENGTH
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import filled
 
 MAX_LABELS = 1_000_000
 _BATCH_LENGTH = 1 << 20  # characters
+_TOTALS = {"total", "totals", "grand total", "sum"}
 
 
 class Batch(NamedTuple):
@@ -126,9 +128,12 @@ class Reader:
             lines.append(f"Skipped {counted(self.skipped.total(), 'row')}: {self._skipped_summary()}")
         return "\n".join(lines)
 
-    def warn_of_skipped_rows(self) -> None:
-        if self.skipped.keys() & {"with no text", "with no label"}:
+    def warn(self) -> None:
+        """Of what in the summary may be a surprise."""
+        if self.skipped.keys() & {"with no text", "with no label", "of totals"}:
             warnings.warn(f"{printable(self.path)}: {self.summary().splitlines()[-1]}", stacklevel=3)
+        if message := twice_spelt(self.classes):
+            warnings.warn(f"{printable(self.path)}: {message}", stacklevel=3)
 
     def _batches_of_cells(self) -> Iterator[list[list[Any]]]:
         """Row numbers, text cells and any label cells."""
@@ -156,6 +161,9 @@ class Reader:
             kept = [self._keeps(*row, header) for row in zip(numbers, texts, labels, strict=True)]
             numbers = list(itertools.compress(numbers, kept))
             texts, labels = list(itertools.compress(texts, kept)), list(itertools.compress(labels, kept))
+        if texts and self._is_totals(texts[-1], labels):
+            self._skip("of totals", numbers[-1])
+            numbers, texts, labels = numbers[:-1], texts[:-1], labels[:-1]
         if self.multi_label:
             labels = as_lists(labels)
             self.classes.update(itertools.chain.from_iterable(labels))
@@ -169,6 +177,12 @@ class Reader:
         if len(self.classes) > 2 * self._labels_checked:
             self._check_labels()
         return Batch(texts, labels)
+
+    def _is_totals(self, text: str, labels: list[Any]) -> bool:
+        """Whether a batch's last row is a spreadsheet's sum or count of the labels, which no other row has."""
+        if text[:20].casefold().rstrip(":") not in _TOTALS or not is_number(label := labels[-1]):
+            return False
+        return label not in self.classes and labels.count(label) == 1
 
     def _keeps(self, number: int, text: str, label: Label | None, header: list[str] | None) -> bool:
         if not text:
@@ -214,7 +228,7 @@ def read_labelled(path: str | os.PathLike[str], **options: Any) -> Batch:
     """
     reader = Reader(path, FileOptions(**options))
     batch = reader.read()
-    reader.warn_of_skipped_rows()
+    reader.warn()
     return batch
 
 
