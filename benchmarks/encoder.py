@@ -67,12 +67,11 @@ def torch_trainer(split: datasets.Split, batch_size: int, compiled: bool = False
     return lambda: trainer.run_epoch(rows, labels, rng.permutation(len(rows)), batch_size)
 
 
-def lightkern_predictor(name: str, precision: str = "auto") -> Any:
+def lightkern_predictor(name: str, int8: bool = False) -> Any:
     import lightkern as lk
 
-    classifier: Any = lk.load(name, device="cpu")
-    classifier.model_.encoder.precision = precision
-    return classifier
+    classifier = lk.load(name, device="cpu")
+    return classifier.quantize() if int8 else classifier
 
 
 SYSTEMS: dict[str, dict[str, Callable[..., Any]]] = {
@@ -84,6 +83,7 @@ SYSTEMS: dict[str, dict[str, Callable[..., Any]]] = {
     },
     "predict": {
         "lightkern": lightkern_predictor,
+        "lightkern-int8": functools.partial(lightkern_predictor, int8=True),
         "pytorch-bf16": peers.TorchPredictor,
         "pytorch-bf16-compiled": functools.partial(peers.TorchPredictor, compiled=True),
         "onnx-float32": peers.OnnxPredictor,
@@ -148,7 +148,7 @@ def measure(job: str, length: str, split: datasets.Split, systems: list[str], ro
             row["step_milliseconds"] = 1000 * seconds * BATCH_SIZE[length] / len(lengths)
         elif EXACT in systems:
             row["mean_probability_gap"] = float(np.abs(outputs[name] - outputs[EXACT]).mean())
-        if name.startswith("lightkern"):
+        if name.startswith("lightkern") and "int8" not in name:
             row["share_of_matrix_rate"] = operations(lengths) * (3 if job == "train" else 1) / seconds / rate
     return {"texts": len(lengths), "tokens": int(lengths.sum()), "matrix_gflops": rate / 1e9, "systems": figures}
 

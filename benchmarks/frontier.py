@@ -37,6 +37,8 @@ ROOT = Path(__file__).parents[1]
 ENCODERS = {"banking77": ("minilm", MINILM), "sst5": ("distilbert", "distilbert/distilbert-base-uncased")}
 SST_CLASSES = ["very negative", "negative", "neutral", "positive", "very positive"]  # as the example names them
 WARM_UP_TEXTS = 64
+EXACT = "onnx-float32"  # what the others that run the fine-tuned weights are compared with
+SAME_WEIGHTS = ("fine-tuned", "int8", "pytorch-bf16", "onnx-int8")
 
 
 @dataclass
@@ -117,13 +119,13 @@ SYSTEMS: dict[str, Callable[[Models], Any]] = {
     "quantized-bag": lambda models: models.bag().quantize(),
     "distilled": Models.distilled,
     "frozen": Models.frozen,
+    EXACT: lambda models: OnnxPredictor(models.exported(), batch_tokens=256),
     "fine-tuned": Models.fine_tuned,
     "int8": lambda models: models.fine_tuned().quantize(),
     "fasttext": Models.fasttext,
     "svm": lambda models: models.svm(Svm()),
     "character-svm": lambda models: models.svm(CharacterSvm()),
     "pytorch-bf16": lambda models: TorchPredictor(models.exported(), batch_tokens=512),
-    "onnx-float32": lambda models: OnnxPredictor(models.exported(), batch_tokens=256),
     "onnx-int8": lambda models: OnnxPredictor(models.exported(), int8=True),
 }
 
@@ -139,7 +141,12 @@ def measure(system: str, models: Models, prepare: bool) -> dict[str, float]:
     if isinstance(model, Predictor):  # a peer gets the better of two batch sizes
         model.batch_tokens *= 2
         time = min(time, timed(lambda: model.predict(texts)))
-    return {"accuracy": accuracy(predicted, labels), "texts_a_second": len(texts) / time}
+    figures = {"accuracy": accuracy(predicted, labels), "texts_a_second": len(texts) / time}
+    if system == EXACT:
+        np.save(models.path("exact.npy"), np.array(predicted, str))
+    elif system in SAME_WEIGHTS and models.path("exact.npy").exists():
+        figures["agreement"] = accuracy(predicted, np.load(models.path("exact.npy")))
+    return figures
 
 
 def main() -> None:

@@ -1,14 +1,16 @@
 """What distilling and quantizing keep of a model, beside fastText's `quantize`; and how many wrong labels are found.
 
-    python -m benchmarks.shrinking --data DIR --models DIR [--parts distil quantize mislabelled speed] [--json FILE]
+    python -m benchmarks.shrinking --data DIR --models DIR [--parts few_labels distil quantize ...] [--json FILE]
 
-Models are kept in the second folder, and trained if they are missing. Only `speed` is timed.
+Models are kept in the second folder, and trained if they are missing. Only `few_labels` and `speed` are
+timed.
 """
 
 import functools
 import json
 import statistics
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,30 @@ SETS = ("uci", "sst5", "banking77", "imdb", "goemotions")
 FLIPPED, FLIP_SEEDS = 0.05, 3
 ROUNDS = 9
 Figures = dict[str, Any]
+
+
+def few_labels(data: Path, models: Path) -> Figures:
+    """Ten labels a class. The seconds are those of a whole fit, which loads the encoder."""
+    from sentence_transformers import SentenceTransformer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    def embeddings_and_regression(split: datasets.Split) -> Any:
+        encode = FunctionTransformer(SentenceTransformer(MINILM, device="cpu").encode)
+        return make_pipeline(encode, LogisticRegression(C=100, max_iter=1000)).fit(*split)
+
+    def measure(fit: Callable[[datasets.Split], Any]) -> Figures:
+        fit(few.take([0, -1]))
+        start, model = time.perf_counter(), fit(few)
+        return {"fit_seconds": time.perf_counter() - start, "accuracy": model.score(*banking.test)}
+
+    few = datasets.few_shot((banking := datasets.banking77(data)).train, 10)[0]
+    return {
+        "fine-tuned": measure(functools.partial(fitted, model=MINILM)),
+        "frozen": measure(functools.partial(fitted, model=MINILM, frozen=True)),
+        "sentence-transformers": measure(embeddings_and_regression),
+    }
 
 
 def distil(data: Path, models: Path) -> Figures:
@@ -142,11 +168,11 @@ def speed(data: Path, models: Path) -> Figures:
         pairs = [predictor(path, test) for path in paths]
         calls = [functools.partial(model.predict, split.texts) for model, split in pairs]
         times = np.median([list(map(timed, calls)) for _ in range(ROUNDS)], axis=0)
-        results[name] = {path.stem: len(test.texts) / time for path, time in zip(paths, times, strict=True)}
+        results[name] = {path.stem: len(test.texts) / took for path, took in zip(paths, times, strict=True)}
     return results
 
 
-PARTS = {part.__name__: part for part in (distil, quantize, mislabelled, speed)}
+PARTS = {part.__name__: part for part in (few_labels, distil, quantize, mislabelled, speed)}
 
 
 def main() -> None:
