@@ -19,7 +19,7 @@ from lightkern_kernels.cpu.simd import (
 from lightkern_kernels.cpu.strips import STRIP, add_multiple, load_strip, store_strip, zero_strip
 from lightkern_kernels.interface import Array, BagGradient, Bags, RowSums
 
-AHEAD = 10  # how many positions early a row is prefetched
+AHEAD = 12  # how many positions early a row is prefetched
 NARROW = 8
 CACHED_SIZE = 1 << 20  # a table with fewer elements stays in cache, where prefetching only adds instructions
 
@@ -86,9 +86,10 @@ def _sum_columns(
     """Up to two strips of a bag's rows, from `column`."""
     width = table.shape[1]
     low = high = zero_strip()
+    distance = AHEAD if span[1] < item(bags.offsets, bag + 1) else 2 * AHEAD  # further would be the next padding
     for position in range(*span):
         if column == 0 and table.size >= CACHED_SIZE:
-            prefetch_row(table, _coming_id(bags, bag, position, span[1], AHEAD))
+            prefetch_row(table, _coming_id(bags, bag, position, span[1], distance))
         weight = weight_at(bags.weights, position)
         if weight != 0:
             index = item(bags.ids, position) * width + column
@@ -99,7 +100,12 @@ def _sum_columns(
     store_strip(out, bag * width + column + STRIP, count - STRIP, add_multiple(zero_strip(), scale, high))
 
 
-@kernel(work=lambda out, scales, table, bags, mean: len(bags.ids) * max(LANES, out.shape[1]) // 4)
+def work_on_rows(table: Array, elements: int) -> int:
+    """Rows that stay in one core's cache cost little there, and much if another core must fetch them from it."""
+    return elements if table.size >= CACHED_SIZE else elements // 32
+
+
+@kernel(work=lambda out, scales, table, bags, mean: work_on_rows(table, len(bags.ids) * max(LANES, out.shape[1]) // 4))
 def embedding_bag_forward(part: Part, out: Array, scales: Array, table: Array, bags: Bags, mean: bool) -> None:
     width = table.shape[1]
     for bag in range(*share(part, len(out))):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from lightkern_kernels.cpu.compiling import helper
-from lightkern_kernels.cpu.embedding import slot_of
+from lightkern_kernels.cpu.embedding import slot_of, work_on_rows
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
 from lightkern_kernels.cpu.reduction import CHUNK, sum_middle
 from lightkern_kernels.cpu.simd import LANES, Vector, load_first, prefetch, splat, sqrt, store_first, total, where
@@ -116,7 +116,11 @@ def adam_update(
         adam_lanes((parameter, mean, variance), i, stop - i, load_first(grad, i, stop - i), constants)
 
 
-@kernel(work=lambda table, mean, variance, grad, rates, settings, lazy: 2 * (grad.sums if lazy else table).size)
+def _rows_work(table: Array, grad: RowSums, lazy: bool) -> int:
+    return work_on_rows(table, 2 * grad.sums.size) if lazy else 2 * table.size
+
+
+@kernel(work=lambda table, mean, variance, grad, rates, settings, lazy: _rows_work(table, grad, lazy))
 def adam_update_rows(
     part: Part,
     table: Array,
