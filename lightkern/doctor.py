@@ -13,7 +13,7 @@ from lightkern.nn import functional as F
 from lightkern.random import Generator, using
 from lightkern.replay import record
 
-PACKAGES = ["numpy", "numba", "cupy-cuda12x", "cupy-cuda13x", "numba-cuda", "nvmath-python", "tokenizers"]
+PACKAGES = ["numpy", "numba", "cupy-cuda12x", "cupy-cuda13x", "numba-cuda", "tokenizers"]
 TOLERANCE = 1e-4
 
 

@@ -46,7 +46,10 @@ def cuts_reported_once() -> Iterator[collections.Counter[int]]:
 
 
 def tokenizers() -> Any:
-    return require("tokenizers", "encoders", "a transformer encoder")
+    library = require("tokenizers", "encoders", "a transformer encoder")
+    if not library.__version__.startswith("0."):
+        raise ImportError(f'an encoder cannot use tokenizers {library.__version__}; run pip install "tokenizers<1"')
+    return library
 
 
 class Tokenizer:

@@ -31,9 +31,9 @@ def digest_of_large_runs():
     """At sizes that every kernel shares out between threads."""
     digest = hashlib.sha256()
     for optimizer in OPTIMIZERS:
-        trainer = Trainer("cpu", True, optimizer, rows=3000, width=70, hidden=100)
+        trainer = Trainer("cpu", True, optimizer, rows=16_000, width=70, hidden=100)
         for seed in range(3):
-            digest.update(trainer(*batch(seed, size=2101, length=40, rows=3000)).numpy().tobytes())
+            digest.update(trainer(*batch(seed, size=2101, length=40, rows=16_000)).numpy().tobytes())
         for values in trainer.state().values():
             assert np.isfinite(values).all()
             digest.update(values.tobytes())

@@ -128,6 +128,12 @@ def test_a_long_call_reports_its_cuts_once(folder, monkeypatch):
     assert [str(warning.message) for warning in caught] == ["3 texts were cut to the first 130 tokens"]
 
 
+def test_a_tokenizers_library_with_another_interface_is_named(folder, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(ImportError, match="tokenizers<1"):
+        lk.load(folder, device="numpy")
+
+
 @pytest.fixture
 def hub(folder, tmp_path, monkeypatch):
     """Stands for a Hub that has only owner/model. It lists the files that were downloaded."""
