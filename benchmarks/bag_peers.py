@@ -67,7 +67,7 @@ class FastText(Lightkern):
 
     def prepare(self, split: datasets.Split) -> Any:
         texts = [" ".join(re.sub(r"([^\w\s'])", r" \1 ", text.lower()).split()) for text in split.texts]
-        return datasets.Split(texts, [f"__label__{label}" for label in split.labels])
+        return datasets.Split(texts, [f"__label__{label}".replace(" ", "_") for label in split.labels])
 
     def write(self, split: datasets.Split) -> str:
         rows = split.take(np.random.default_rng(0).permutation(len(split.texts)))

@@ -23,7 +23,7 @@ PEERS = {
 
 def draw(results: dict[str, dict[str, dict[str, float]]], cores: int, path: Path) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.ticker import StrMethodFormatter
+    from matplotlib.ticker import EngFormatter
 
     figure = Figure((10, 3.9), layout="constrained")
     names = [name for name in TITLES if name in results]
@@ -35,7 +35,7 @@ def draw(results: dict[str, dict[str, dict[str, float]]], cores: int, path: Path
                     style = {"marker": marker, "color": colour, "edgecolor": "white", "linewidth": 0.6, "zorder": 3}
                     axes.scatter(row["texts_a_second"], 100 * row["accuracy"], 75, label=label, **style)
         axes.set(title=TITLES[name], xscale="log", xlabel=f"Texts a second, on {cores} CPU cores")
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.margins(0.07)
         axes.grid(color="0.9")
         axes.spines[["top", "right"]].set_visible(False)
