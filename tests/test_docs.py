@@ -13,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OTHER_PAGES = [path for pattern in ("C*.md", "docs/*/*.md", "examples/*/*.md") for path in sorted(ROOT.glob(pattern))]
 BLOCK = re.compile(r"^(?: *<!-- (slow|not run: [^\n]+) -->\n+)? *```(?:python|py)\n(.*?)^ *```", re.M | re.S)
 
 
@@ -68,7 +69,10 @@ def test_marks_are_obeyed_and_a_wrong_block_fails(run_page, tmp_path):
         run_page(page, slow=True)
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("examples/*/*.md"))], ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_files_and_headings(page):
+    for file, heading in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
+        assert (target := page.parent / file if file else page).exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], file

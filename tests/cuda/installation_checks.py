@@ -10,6 +10,8 @@ from cuda import pathfinder
 
 from lightkern_kernels.cuda import attention, blas, embedding, optimizer
 
+CUPY_OPTIONS = "--std=c++17", "--device-as-default-execution-space"  # as CuPy adds them
+
 
 def check_found_in_wheels():
     """A toolkit on the machine must not hide what the extra lacks."""
@@ -25,7 +27,7 @@ def check_compiling():
         for architecture in (90, 80 if source is attention.TENSOR_CORES else oldest):
             program = nvrtc.createProgram(source.code, "kernels.cu", [], [])
             try:
-                nvrtc.compileProgram(program, [*source.options(), "--std=c++17", f"-arch=sm_{architecture}"])
+                nvrtc.compileProgram(program, [*source.options(), *CUPY_OPTIONS, f"-arch=sm_{architecture}"])
             except nvrtc.NVRTCError:
                 sys.exit(nvrtc.getProgramLog(program))
 
