@@ -61,7 +61,7 @@ endif
 # The oldest and the newest Python, NumPy and Numba that setup.cfg allows.
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.15
-WITHOUT_CUDA = TEST_EXTRAS=test ARGS='-k "not cuda" --ignore tests/cuda'
+WITHOUT_CUDA = CI= TEST_EXTRAS=test ARGS='-k "not cuda" --ignore tests/cuda'
 test-versions:
 	$(MAKE) test $(WITHOUT_CUDA) VENV=.venv-oldest PYTHON=$(OLDEST_PYTHON) PINS="numpy==2.0.0 numba==0.62.0"
 	$(MAKE) test $(WITHOUT_CUDA) VENV=.venv-newest PYTHON=$(NEWEST_PYTHON)

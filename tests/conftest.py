@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ import lightkern as lk
 from lightkern.device import DeviceError, get_device
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# A shell starts a background job with Ctrl-C ignored, which the processes that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def open_device(name):
