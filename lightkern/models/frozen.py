@@ -24,6 +24,7 @@ DROPOUT = 0.3
 STEPS = 600  # that few texts get, by more epochs
 RATE = 0.015  # for two classes. The margin that a logit needs grows with the logarithm of their number
 BIAS_RATE_SCALE = 0.1
+ROUNDING = 1e-5  # about how far equal texts' standardized vectors may differ
 MOST_VALUES = 2**31 - 1  # offsets are int32
 
 
@@ -79,7 +80,9 @@ class FrozenEncoderModel(EncoderModel):
         return Bags(ids, offsets, self._standardized(vectors).reshape(-1))
 
     def _standardized(self, vectors: np.ndarray) -> np.ndarray:
-        return (vectors - self.centre) / np.float32(self.spread)
+        values = (vectors - self.centre) / np.float32(self.spread)
+        values[np.abs(values) < ROUNDING] = 0  # Adam would learn as much from that as from a real difference
+        return values
 
     # Training
 
