@@ -1,4 +1,5 @@
 import csv
+import functools
 import gzip
 import io
 import json
@@ -17,6 +18,8 @@ LABELS = ["NA", "None", "007", "-1"] * 3
 TEXTS = [f'Café number {n}, it\'s "fine"; really' for n in range(len(LABELS))]
 ROWS = [list(row) for row in zip(TEXTS, LABELS, strict=True)]
 HEADER = ["text", "label"]
+
+gzipped = functools.partial(gzip.compress, mtime=0)  # the time would give each worker other test names
 
 
 def delimited(rows, **options):
@@ -74,7 +77,7 @@ SAME = {
 
 @pytest.mark.parametrize("name", SAME)
 def test_ways_of_saving_give_the_same_rows(saved, name):
-    for path in (saved(SAME[name], name), saved(gzip.compress(SAME[name].encode()), name + ".gz")):
+    for path in (saved(SAME[name], name), saved(gzipped(SAME[name].encode()), name + ".gz")):
         assert read_labelled(path) == (TEXTS, LABELS)
         assert texts_of(path) == TEXTS
 
@@ -115,7 +118,7 @@ def test_parquet(tmp_path, saved):
     path = tmp_path / "data.parquet"
     columns = {"label": LABELS, "n": [1.0, 2.0] * 6, "flag": [True, False] * 6, "tags": [[1, 2], []] * 6}
     pandas.DataFrame({"text": TEXTS} | columns).astype({"label": "category"}).to_parquet(path, row_group_size=5)
-    assert read_labelled(path) == read_labelled(saved(gzip.compress(path.read_bytes()), "p.gz")) == (TEXTS, LABELS)
+    assert read_labelled(path) == read_labelled(saved(gzipped(path.read_bytes()), "p.gz")) == (TEXTS, LABELS)
     assert read_labelled(path, label_column="n").labels[:2] == ["1", "2"]
     assert read_labelled(path, label_column="flag").labels[:2] == ["true", "false"]
     assert read_labelled(path, label_column=5).labels[:2] == [["1", "2"], []]
@@ -240,7 +243,7 @@ def test_without_labels_every_row_is_kept(saved, name, content, texts):
         ("a.csv", CLEAN + "one, two,x\n", {}, "row 14 has 3 cells, not 2"),
         ("a.csv", "text,label,note\none, two,x,\nthree,x,\n", {}, "row 2 has 4 cells"),
         ("a.csv", CLEAN + '"open,x\nmore,y\n', {}, "row 14 has a stray or unclosed"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], {}, "cut short"),
+        ("a.csv.gz", gzipped(CLEAN.encode())[:-20], {}, "cut short"),
         ("a.csv", "good,up\nbad,down\n", {}, "--header or --no-header"),
         ("a.csv", "a,b,label\none two,three four,x\n", {}, "which column holds the texts.*1 'a', 2 'b', 3 'label'"),
         ("a.csv", "text,topic,intent\none,x,y\n", {}, "which column holds the labels.*--label-column"),
