@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +16,7 @@ from lightkern.calibration import Calibration, likeliest
 from lightkern.device import Device, DeviceError, get_device
 from lightkern.fitted import Exported, Fitted
 from lightkern.fitting import Fitting, kind_of
-from lightkern.inputs import as_list, as_texts
+from lightkern.inputs import MOST_CHARACTERS, as_list, as_texts
 from lightkern.models.base import TextModel
 from lightkern.progress import progress
 from lightkern.ranks import together
@@ -142,7 +142,7 @@ class TextClassifier(Settings):
             return [labels for logits in self._logits(texts) for labels in self._decide(logits)]
         if self.abstain_below is not None:
             return _joined([self._decide(logits) for logits in self._logits(texts)])
-        return fitted.classes[_joined([logits.argmax(axis=1) for logits in self._logits(texts)])]
+        return fitted.classes[_joined([logits.argmax(1) for logits in self._logits(texts)])]
 
     def predict_proba(self, texts: Any) -> np.ndarray:
         """[texts, classes] calibrated probabilities. A row sums to 1, unless a text can have several labels."""
@@ -201,7 +201,9 @@ class TextClassifier(Settings):
     def _decide(self, logits: np.ndarray) -> Any:
         return self.decide(self._learnt().calibration.probabilities(logits))
 
-    def _logits(self, texts: Any) -> Iterator[np.ndarray]:
+    def _logits(self, texts: Any) -> Iterable[np.ndarray]:
+        if type(texts) is list and len(texts) == 1 and type(texts[0]) is str and len(texts[0]) <= MOST_CHARACTERS:
+            return (self._learnt().model.logits(texts),)  # the general way takes as long as a short text does
         return map(self.model_.logits, self._chunks(texts))
 
     def _chunks(self, texts: Any) -> Iterator[list[str]]:

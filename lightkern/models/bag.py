@@ -14,7 +14,7 @@ from lightkern.optim import SGD, Adam, Optimizer
 from lightkern.random import generator
 from lightkern.text import tokens
 from lightkern.text.chunks import map_chunks
-from lightkern.text.features import expand, join, learn_scales, sum_rows, term_squares
+from lightkern.text.features import expand, join, learn_scales, pool, pool_text, sum_rows, term_squares
 from lightkern.text.tokens import Tokens
 from lightkern.text.vocabulary import MAX_SIZE, UNKNOWN, Vocabulary
 from lightkern_kernels.interface import Array, Bags
@@ -146,8 +146,11 @@ class BagModel(TextModel):
 
     def logits(self, texts: list[str]) -> np.ndarray:
         vocabulary, folded = self.vocabulary, self.folded()
-        pooled = _concatenate(map_chunks(lambda chunk: _pool(folded, vocabulary.chunk_terms(chunk)), texts))
-        logits = pooled if folded.head is None else pooled @ folded.head
+        if len(texts) == 1:
+            pooled = pool_text(vocabulary, folded.rows, texts[0])
+        else:
+            pooled = _concatenate(map_chunks(lambda chunk: _pool(folded, vocabulary.chunk_terms(chunk)), texts))
+        logits = pooled if folded.head is None else pooled.dot(folded.head)
         logits += folded.bias
         return logits
 
@@ -209,8 +212,7 @@ def _fixed_bias(task: Task) -> np.ndarray:
 
 
 def _pool(folded: Folded, terms: Bags) -> np.ndarray:
-    sums = sum_rows(folded.rows, terms)
-    return sums[:, :-1] / np.sqrt(sums[:, -1:] + np.float32(1e-30))
+    return pool(folded.rows, terms.ids, terms.offsets)
 
 
 def _sketch(vocabulary: Vocabulary, features: Bags) -> np.ndarray:

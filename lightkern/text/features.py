@@ -6,9 +6,9 @@ term adds to the length but is no feature, so a text of mostly unknown words get
 
 import numpy as np
 
-from lightkern.text.tokens import PAIR, PIECE
-from lightkern.text.vocabulary import UNKNOWN, Vocabulary
-from lightkern_kernels.cpu.compiling import helper, jit
+from lightkern.text.tokens import PAIR, PIECE, on_code_points, tokens_of
+from lightkern.text.vocabulary import UNKNOWN, Vocabulary, terms_of
+from lightkern_kernels.cpu.compiling import either, helper, jit
 from lightkern_kernels.cpu.simd import LANES, item, load_first, prefetch, splat, store_first
 from lightkern_kernels.cpu.strips import STRIP, add_multiple, load_strip, store_strip, zero_strip
 from lightkern_kernels.interface import Bags
@@ -145,14 +145,47 @@ def _expand(out: Bags, terms: Bags, pieces: Bags, scales: np.ndarray, squares: n
 
 def sum_rows(table: np.ndarray, bags: Bags) -> np.ndarray:
     """Each bag's plain sum of rows. It runs on the calling thread, beside the tokenizer, on any device."""
-    out = np.empty((len(bags.offsets) - 1, table.shape[1]), f32)
-    _sum_rows(out, table, bags.ids, bags.offsets)
+    return _sum_rows(table, bags.ids, bags.offsets)
+
+
+@either
+def pool(rows: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each text's sum of its terms' `rows`, at length 1. The last column holds what a term adds to its square."""
+    return _divide_by_length(_sum_rows(rows, ids, offsets))
+
+
+def pool_text(vocabulary: Vocabulary, rows: np.ndarray, text: str) -> np.ndarray:
+    """`pool` of one text, in one compiled call: the calls would take longer than the work."""
+    return on_code_points(_pool_text, text, vocabulary.slots, vocabulary.has_pieces, rows)
+
+
+@jit
+def _pool_text(
+    codes: np.ndarray, table: np.ndarray, slots: np.ndarray, has_pieces: bool, rows: np.ndarray
+) -> np.ndarray | None:
+    lengths = np.empty(1, np.int64)
+    lengths[0] = len(codes)
+    tokens = tokens_of(codes, table, lengths)
+    if tokens is None:
+        return None
+    ids, offsets = terms_of(tokens, slots, has_pieces, len(rows))
+    return pool(rows, ids, offsets)
+
+
+@jit
+def _divide_by_length(sums: np.ndarray) -> np.ndarray:
+    out = np.empty((len(sums), sums.shape[1] - 1), f32)
+    for text in range(len(out)):
+        length = np.sqrt(sums[text, -1] + f32(1e-30))
+        for column in range(out.shape[1]):
+            out[text, column] = sums[text, column] / length
     return out
 
 
 @jit
-def _sum_rows(out: np.ndarray, table: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> None:
+def _sum_rows(table: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     width, last = table.shape[1], len(ids) - 1
+    out = np.empty((len(offsets) - 1, width), f32)
     for bag in range(len(out)):
         if width <= LANES:
             sums = splat(0.0)
@@ -170,3 +203,4 @@ def _sum_rows(out: np.ndarray, table: np.ndarray, ids: np.ndarray, offsets: np.n
                     strip, f32(1), load_strip(table, item(ids, position) * width + column, width - column)
                 )
             store_strip(out, bag * width + column, width - column, strip)
+    return out

@@ -19,13 +19,6 @@ def build_table(keys: np.ndarray, values: np.ndarray, room: int = 0) -> np.ndarr
     return slots
 
 
-def find(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The int32 value of each of the flat `keys`, or 0 where it is absent."""
-    values = np.empty(len(keys), np.int32)
-    _find(values, slots, keys)
-    return values
-
-
 class KeyCounter:
     """Counts keys in bounded memory: past `limit` of them, it forgets the rarer half."""
 
@@ -83,10 +76,13 @@ def _store(slots: np.ndarray, entries: np.ndarray) -> None:
 
 
 @jit
-def _find(values: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> None:
+def find(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The int32 value of each of the flat `keys`, or 0 where it is absent."""
+    values = np.empty(len(keys), np.int32)
     for position in range(len(keys)):
         _prefetch_slot(slots, keys, position, u64(0))
         values[position] = slots[_slot_of(slots, keys[position])] & MAX_VALUE
+    return values
 
 
 @jit

@@ -4,8 +4,9 @@ A word is a run of letters and digits. Punctuation, emoji and the characters of 
 spaces are each a word of their own. No word holds a space, so a text's words are those of its `split()` parts.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from codecs import utf_32_le_encode
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from lightkern.text.letters import (
     SPACE,
     describe,
 )
-from lightkern_kernels.cpu.compiling import helper, jit
+from lightkern_kernels.cpu.compiling import either, helper, jit
 
 VERSION = 1  # saved with a model; raise it if any text's keys change
 KEY_BITS = 40
@@ -30,6 +31,7 @@ KIND_SHIFT = KEY_BITS - 2
 LONGEST_WORD = 40  # letters; a longer run is cut into several words
 # Letters, counting a space at either end of the word. Adding those of 3 and 5 triples the work and gains nothing.
 PIECE_LETTERS = 4
+EXTRA_PIECES = 3 - PIECE_LETTERS  # a word has as many pieces as letters, plus this
 MAX_MARKS = 32  # a taller stack of accents is noise, and is dropped
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -58,26 +60,37 @@ class Tokens(NamedTuple):
 
     def pieces(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The keys of the pieces of the words at these positions, and each word's offset in them."""
-        spans = self.spans.take(words, axis=0)
+        starts, ends = self.spans.take(words, axis=0).T
         offsets = np.zeros(len(words) + 1, np.int32)
-        np.cumsum(spans[:, 1] - spans[:, 0] + (3 - PIECE_LETTERS), out=offsets[1:])
-        keys = np.empty(offsets[-1], np.uint64)
-        _pieces(keys, self.letters, spans)
-        return keys, offsets
+        np.cumsum(ends - starts + EXTRA_PIECES, out=offsets[1:])
+        return piece_keys(self.letters, self.spans, words.astype(np.int32), offsets[-1]), offsets
 
 
 def tokenize(texts: Sequence[str], lengths: np.ndarray | None = None) -> Tokens:
     """`lengths` is each text's `len`, as int64, if the caller has them."""
     if lengths is None:
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
-    letters = np.empty(MAX_LETTERS * len(codes) + len(texts), np.uint32)  # only the part that is used costs memory
-    offsets = np.empty(len(texts) + 1, np.int32)
-    while (size := _fold(letters, offsets, codes, lengths, LETTERS)) < 0:
+    return Tokens._make(on_code_points(tokens_of, "".join(texts), lengths))
+
+
+def on_code_points(function: Callable[..., Any], text: str, *arguments: Any) -> Any:
+    """Call a function of a text's code points and the table of letters. It returns None if that lacks some."""
+    codes = np.frombuffer(utf_32_le_encode(text, "surrogatepass")[0], np.uint32)
+    while (result := function(codes, LETTERS, *arguments)) is None:
         describe(codes)
+    return result
+
+
+@either
+def tokens_of(codes: np.ndarray, table: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    letters = np.empty(MAX_LETTERS * len(codes) + len(lengths), np.uint32)  # only the part that is used costs memory
+    offsets = np.empty(len(lengths) + 1, np.int32)
+    size = _fold(letters, offsets, codes, lengths, table)
+    if size < 0:
+        return None
     spans, keys = np.empty((size, 2), np.int32), np.empty((size, 2), np.uint64)
     count = _split(spans, keys, offsets, letters)
-    return Tokens(letters[:size], spans[:count], keys[:count], offsets)
+    return letters[:size], spans[:count], keys[:count], offsets
 
 
 @jit
@@ -154,10 +167,10 @@ def _split(spans: np.ndarray, keys: np.ndarray, offsets: np.ndarray, letters: np
 
 
 @jit
-def _pieces(keys: np.ndarray, letters: np.ndarray, spans: np.ndarray) -> None:
-    count = 0
-    for word in range(len(spans)):
-        start, end = spans[word, 0], spans[word, 1]
+def piece_keys(letters: np.ndarray, spans: np.ndarray, words: np.ndarray, total: np.int32) -> np.ndarray:
+    keys, count = np.empty(np.int64(total), np.uint64), 0
+    for index in range(len(words)):
+        start, end = spans[words[index], 0], spans[words[index], 1]
         for first in range(start - 1, end + 2 - PIECE_LETTERS):
             state = u64(0)
             for step in range(PIECE_LETTERS):
@@ -166,3 +179,4 @@ def _pieces(keys: np.ndarray, letters: np.ndarray, spans: np.ndarray) -> None:
                 state = _absorb(state, code if (start <= position) & (position < end) else 32)
             keys[u64(count)] = _key(state, PIECE)
             count += 1
+    return keys

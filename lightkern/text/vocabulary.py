@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from lightkern.text.chunks import map_chunks
 from lightkern.text.keys import KeyCounter, build_table, commonest, find
-from lightkern.text.tokens import KEY_BITS, KIND_SHIFT, PAIR, WORD, Tokens, tokenize
-from lightkern_kernels.cpu.compiling import helper, jit
+from lightkern.text.tokens import EXTRA_PIECES, KEY_BITS, KIND_SHIFT, PAIR, WORD, Tokens, piece_keys, tokenize
+from lightkern_kernels.cpu.compiling import either, helper, jit
 from lightkern_kernels.interface import Bags
 
 UNKNOWN = 0  # the id of every word and pair that is not in the vocabulary
@@ -29,7 +29,7 @@ class Vocabulary:
 
     def __init__(self, keys: np.ndarray, spellings: str, has_pieces: bool) -> None:
         self.keys, self.spellings, self.has_pieces = keys, spellings, has_pieces
-        self._slots = build_table(keys[1:], np.arange(1, len(keys)))
+        self.slots = build_table(keys[1:], np.arange(1, len(keys)))
         self.pieces = self._find_pieces()  # bag `i` holds the distinct pieces of feature `i`
 
     def __len__(self) -> int:
@@ -42,12 +42,12 @@ class Vocabulary:
 
     def ids(self, keys: np.ndarray) -> np.ndarray:
         """The id of each of the flat `keys`, or UNKNOWN."""
-        return find(self._slots, keys)
+        return find(self.slots, keys)
 
     def words(self) -> tuple[list[str], np.ndarray]:
         """The words, in lower case and decomposed (NFKD), and their ids."""
         tokens = tokenize([self.spellings])
-        return tokens.spell(np.arange(len(tokens.keys))).split(" ")[:-1], find(self._slots, tokens.word_keys())
+        return tokens.spell(np.arange(len(tokens.keys))).split(" ")[:-1], find(self.slots, tokens.word_keys())
 
     @classmethod
     def learn(cls, texts: Sequence[str], limit: int = MAX_SIZE, more_texts: Iterable[Sequence[str]] = ()) -> Self:
@@ -70,7 +70,7 @@ class Vocabulary:
         def commonest_new(
             keys: np.ndarray, counts: np.ndarray, wanted: np.ndarray, room: int
         ) -> tuple[np.ndarray, ...]:
-            wanted = np.flatnonzero(wanted if old is None else wanted & (find(old._slots, keys) == UNKNOWN))
+            wanted = np.flatnonzero(wanted if old is None else wanted & (find(old.slots, keys) == UNKNOWN))
             return commonest(keys[wanted], counts[wanted], max(room, 0))
 
         keys, counts, words, word_count, text_count = _count_words_and_pairs(blocks, 2 * limit)
@@ -104,23 +104,18 @@ class Vocabulary:
             return Bags(np.empty(0, np.int32), np.zeros(len(self) + 1, np.int32), None)
         words = tokenize([self.spellings])
         position_of_id = np.full(len(self), -1, np.int32)
-        position_of_id[find(self._slots, words.word_keys())] = np.arange(len(words.keys))
+        position_of_id[find(self.slots, words.word_keys())] = np.arange(len(words.keys))
         position_of_id[UNKNOWN] = -1
         is_word = position_of_id >= 0
         keys, offsets = words.pieces(position_of_id.compress(is_word))
         offsets = offsets[np.concatenate([[0], is_word.cumsum()])]
         none = np.zeros_like(offsets)
-        return Bags(*_distinct(none[:0], none, find(self._slots, keys), offsets, len(self)), None)
+        return Bags(*_distinct(none[:0], none, find(self.slots, keys), offsets, len(self)), None)
 
     def chunk_terms(self, tokens: Tokens) -> Bags:
         """Each text's terms: its distinct words and pairs, an UNKNOWN for each other one, and the distinct pieces of
         its unknown words. A known word stands for its own pieces too."""
-        ids = find(self._slots, tokens.keys.reshape(-1))
-        piece_ids, piece_offsets = ids[:0], np.zeros(len(tokens.offsets), np.int32)
-        if self.has_pieces and len(unknown := (ids[::2] == UNKNOWN).nonzero()[0]):
-            keys, offsets = tokens.pieces(unknown)
-            piece_ids, piece_offsets = find(self._slots, keys), offsets[unknown.searchsorted(tokens.offsets)]
-        return Bags(*_distinct(ids, tokens.offsets, piece_ids, piece_offsets, len(self.keys)), None)
+        return Bags(*terms_of(tokens, self.slots, self.has_pieces, len(self.keys)), None)
 
     def terms(self, texts: Sequence[str]) -> list[Bags]:
         """`chunk_terms` of consecutive chunks of `texts`."""
@@ -154,6 +149,32 @@ def _count_words_and_pairs(
         spellings, spelt = spellings + "".join(fresh), spelt + sum(fresh_counts)
         word_count, text_count = word_count + sum(totals), text_count + len(texts)
     return *counter.items(), tokenize([spellings]), word_count, text_count
+
+
+@either
+def terms_of(tokens: Any, slots: np.ndarray, has_pieces: bool, vocabulary_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ids and offsets of `chunk_terms`."""
+    letters, spans, keys, offsets = tokens
+    ids = find(slots, keys.ravel())
+    unknown, piece_offsets = _words_to_cut(ids, offsets, spans, has_pieces)
+    piece_ids = find(slots, piece_keys(letters, spans, unknown, piece_offsets[-1]))
+    return _distinct(ids, offsets, piece_ids, piece_offsets, vocabulary_size)
+
+
+@jit
+def _words_to_cut(
+    ids: np.ndarray, offsets: np.ndarray, spans: np.ndarray, has_pieces: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the unknown words, and each text's offset in their pieces."""
+    unknown, piece_offsets = np.empty(len(spans), np.int32), np.empty(len(offsets), np.int32)
+    count = pieces = piece_offsets[0] = 0
+    for text in range(1, len(offsets)):
+        for word in range(offsets[text - 1], offsets[text] * has_pieces):
+            unknown[count], cut = word, ids[2 * word] == UNKNOWN
+            count += cut
+            pieces += cut * (spans[word, 1] - spans[word, 0] + EXTRA_PIECES)
+        piece_offsets[text] = pieces
+    return unknown[:count], piece_offsets
 
 
 @helper

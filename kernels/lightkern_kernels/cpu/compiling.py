@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numba
 from numba.core import caching, event
 from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,6 +32,11 @@ def jit(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a small function that only compiled code calls. It is inlined into its callers."""
     return numba.njit(**OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def either(function: Function) -> Function:
+    """Mark a function that only joins compiled ones. Python runs it as it is, and compiled code may call it too."""
+    return register_jitable(**OPTIONS)(function)
 
 
 def cached(dispatcher: Any, source: Callable[..., Any]) -> Any:
