@@ -63,7 +63,7 @@ def accuracy(training: datasets.Split, validation: datasets.Split, vectors: list
     lk.manual_seed(seed)
     labels, device = Labels(training.labels, len(training.texts)), lk.get_device("cpu")
     task = labels.task(classes := labels.classes(), np.ones(len(training.texts), np.float32))
-    held_out = hold_out(task, 0.1, np.random.default_rng(seed))
+    held_out = hold_out(training.texts, task, 0.1, np.random.default_rng(seed))
     visible = dataclasses.replace(task, weights=np.isin(range(len(task.weights)), held_out, invert=True) * task.weights)
     model, features = BagModel.start("bag", training.texts, visible, device)
     known, unseen = len(model.table), model.features(validation.texts)

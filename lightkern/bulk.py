@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lightkern.classifier import MOST_LOGITS, TextClassifier, load
+from lightkern.classifier import TextClassifier, load
 from lightkern.extras import require
+from lightkern.models.base import rows_at_once
 
 COLUMNS = ("prediction", "probability")
 MODELS_A_WORKER = 4
@@ -70,7 +71,7 @@ def _label(frame: Any, text_column: str, classifier: TextClassifier) -> Any:
     import pyarrow
 
     present, classes = frame[text_column].notna().to_numpy(), classifier.classes_
-    texts, size = frame[text_column][present].tolist(), max(1, MOST_LOGITS // len(classes))
+    texts, size = frame[text_column][present].tolist(), rows_at_once(len(classes))
     number = {label: index for index, label in enumerate(classes.tolist())}
     labels: list[Any] = []
     chances: list[Any] = []

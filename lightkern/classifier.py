@@ -17,7 +17,7 @@ from lightkern.device import Device, DeviceError, get_device
 from lightkern.fitted import Exported, Fitted
 from lightkern.fitting import Fitting, kind_of
 from lightkern.inputs import MOST_CHARACTERS, as_list, as_texts
-from lightkern.models.base import TextModel
+from lightkern.models.base import TextModel, rows_at_once
 from lightkern.progress import progress
 from lightkern.ranks import together
 from lightkern.resuming import Checkpoints
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from lightkern.report import Report
 
 Folder = str | os.PathLike[str]
-MOST_LOGITS = 1 << 22  # at a time
 QUANTIZED_BYTES = 2_000_000
 
 
@@ -209,7 +208,7 @@ class TextClassifier(Settings):
     def _chunks(self, texts: Any) -> Iterator[list[str]]:
         """At least one run of texts, each short enough to bound the logits' memory and to keep a bar moving."""
         batches, fitted = text_batches(texts), self._learnt()
-        size = max(1, min(fitted.model.texts_a_call, MOST_LOGITS // len(fitted.classes)))
+        size = min(fitted.model.texts_a_call, rows_at_once(len(fitted.classes)))
         total = len(batches[0]) if isinstance(batches, tuple) else None
         if total is not None and total <= size:
             yield from batches

@@ -7,14 +7,13 @@ import numpy as np
 from lightkern.corpus import MOST_IN_ONE_BLOCK, Corpus
 from lightkern.examples import take_task
 from lightkern.inputs import check_labels
-from lightkern.models.base import Task
+from lightkern.models.base import Task, rows_at_once
 from lightkern.progress import progress
 from lightkern.sources import batches_to_judge, names_files, text_batches
 from lightkern.text.subwords import cuts_reported_once
 from lightkern_kernels.interface import Bags
 
 MOST_CLASSES_KEPT = 32  # of each text's probabilities, so that memory does not grow as texts times classes
-MOST_PROBABILITIES = 1 << 22  # at a time
 MOST_TEXTS = 50_000_000  # their targets are counted in int32
 TEXTS_A_CALL = 1024
 
@@ -62,7 +61,7 @@ class TaughtCorpus(Corpus):
 
     def _ask(self, teacher: Any, texts: list[str]) -> list[Answers]:
         """The likeliest classes of each run of texts."""
-        size, answers = max(1, min(TEXTS_A_CALL, MOST_PROBABILITIES // len(self._classes))), []
+        size, answers = min(TEXTS_A_CALL, rows_at_once(len(self._classes))), []
         kept = min(MOST_CLASSES_KEPT, len(self._classes))
         with cuts_reported_once(), progress("asking the teacher", len(texts), "texts") as advance:
             for start in range(0, len(texts), size):

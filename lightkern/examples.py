@@ -1,5 +1,6 @@
 """Labelled texts as features on the host, in memory or on disk, and the choice of rows to hold out."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from lightkern_kernels.interface import Bags
 KEPT_FOR_TRAINING = 10  # rows of each class that are never held out
 FEWEST_HELD_OUT = 20  # fewer would choose an epoch by luck
 MOST_HELD_OUT = 5_000  # more would cost time and tell nothing new
+MOST_COPIES = 10  # a text that is given more often is never held out: it would outvote the others
 
 
 @dataclass(frozen=True)
@@ -81,34 +83,41 @@ def take_bags(bags: Bags, rows: np.ndarray) -> Bags:
 def dense_targets(task: Task) -> np.ndarray:
     """[texts, classes]: how far each text belongs to each class."""
     dense = np.zeros((len(task.weights), task.outputs), np.float32)
-    if isinstance(task.targets, Bags):
-        ids, offsets, shares = task.targets
-        dense[np.repeat(np.arange(len(dense)), np.diff(offsets)), ids] = 1 if shares is None else shares
-    else:
-        dense[np.arange(len(dense)), task.targets] = 1
+    texts, classes, shares = task.shares()
+    dense[texts, classes] = shares
     return dense
 
 
-def hold_out(task: Task, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """That fraction of each class's rows, less of a rare class, and none if they would be too few to judge by."""
-    strata = strata_of(task)
+def first_copies(texts: list[str]) -> np.ndarray:
+    """For each text, the first row that has it. A model that has learnt one copy has seen them all."""
+    first: dict[str, int] = {}
+    return np.fromiter(map(first.setdefault, texts, itertools.count()), np.int64, len(texts))
+
+
+def hold_out(texts: list[str], task: Task, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """That fraction of each class's distinct texts, with all their copies. Less of a rare class, and none if they
+    would be too few to judge by."""
+    firsts = first_copies(texts if fraction else [])
+    copies = np.bincount(firsts)
+    candidates = np.flatnonzero((copies > 0) & (copies <= MOST_COPIES))
+    strata = strata_of(task)[candidates]
     sizes = np.bincount(strata)
-    wanted = np.minimum(sizes * min(fraction, MOST_HELD_OUT / len(strata)), sizes - KEPT_FOR_TRAINING).clip(0)
+    wanted = np.minimum(sizes * min(fraction, MOST_HELD_OUT / len(texts)), sizes - KEPT_FOR_TRAINING).clip(0)
     quotas = np.floor(wanted + rng.random(len(sizes)))  # rounded at random: many small classes still add up
     if quotas.sum() < FEWEST_HELD_OUT:
         return np.empty(0, np.int64)
     order = rng.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     ranks = np.arange(len(order)) - (sizes.cumsum() - sizes)[strata[order]]
-    return np.sort(order[ranks < quotas[strata[order]]])
+    return np.flatnonzero(np.isin(firsts, candidates[order[ranks < quotas[strata[order]]]]))
 
 
 def strata_of(task: Task) -> np.ndarray:
     """Each text's class or, of several, the rarest."""
     if not isinstance(task.targets, Bags):
         return task.targets
-    ids, offsets, _ = task.targets
+    texts, ids, _ = task.shares()
     ranks = np.bincount(ids, minlength=task.outputs).argsort(kind="stable").argsort()
     strata = np.full(len(task.weights), task.outputs)
-    np.minimum.at(strata, np.repeat(np.arange(len(strata)), np.diff(offsets)), ranks[ids])
+    np.minimum.at(strata, texts, ranks[ids])
     return strata

@@ -10,14 +10,13 @@ import numpy as np
 from lightkern.explanation import Explanation, Word
 from lightkern.fitted import Fitted
 from lightkern.models.bag import BagModel
-from lightkern.models.base import TextModel
+from lightkern.models.base import TextModel, rows_at_once
 from lightkern.text.letters import CLASS_MASK, IGNORED, LETTERS
 from lightkern.text.subwords import cuts_reported_once
 from lightkern.text.tokens import Tokens, tokenize
 from lightkern.text.vocabulary import UNKNOWN
 
 MOST_PASSES = 100  # of an encoder over one text; past so many words, neighbours are left out together
-MOST_SCORES = 1 << 22  # at a time
 
 
 def explain(fitted: Fitted, text: str, label: Any = None) -> Explanation:
@@ -47,7 +46,7 @@ def top_words(fitted: Fitted, k: int) -> dict[Any, list[tuple[str, float]]]:
         raise ValueError("an encoder has no list of words; give texts to take them from")
     words, ids = model.vocabulary.words()
     rows, classes, found = model.folded().rows[ids, :-1], fitted.classes.tolist(), {}
-    size = max(1, MOST_SCORES // max(len(words), len(classes)))
+    size = rows_at_once(max(len(words), len(classes)))
     for first in range(0, len(classes), size):
         columns = np.arange(first, min(first + size, len(classes)))
         directions = _directions(model, _readouts(fitted, columns)).astype(np.float32)

@@ -21,7 +21,7 @@ from lightkern.random import Generator, using
 from lightkern.ranks import ALONE_HINT, Ranks
 from lightkern.resuming import Checkpoints, fingerprint
 from lightkern.settings import Settings
-from lightkern.sources import names_files
+from lightkern.sources import names_files, refuse_weights_of_a_stream
 from lightkern.text.subwords import cuts_reported_once
 from lightkern.training import Epoch, train
 
@@ -91,7 +91,7 @@ class Fitting:
                 fraction = settings.validation_fraction if unseen is None else 0
                 model, examples, held_out = self._start(corpus, classes, fraction, seed, more)
             validation = None if unseen is None else Examples(model.features(unseen[0]), unseen[1])
-            recipe = self._recipe(model, examples)
+            recipe = self._with_settings(model.recipe(examples.features, examples.task))
             identity = os.fspath(settings.model), model_options(settings), classes.tolist(), corpus.checksum
             self._check_ranks_agree(identity, seed, recipe, held_out, examples, validation)
             if checkpoints:
@@ -117,11 +117,12 @@ class Fitting:
         return Fitted(kind_of(settings), model, self.device, classes, calibration, outcome.history, self.ranks)
 
     def partial_fit(self, old: Fitted | None, data: Data, classes: Any) -> Fitted:
+        corpus, history = from_columns(*data), [] if old is None else old.history
         if classes is not None:
-            classes = Labels(classes, len(as_list(classes, "classes"))).classes()
+            named = as_list(classes, "classes")
+            classes = Labels([[name] for name in named] if corpus.multi_label else classes, len(named)).classes()
             if old is not None and set(classes.tolist()) != set(old.classes.tolist()):
                 raise ValueError("classes cannot change after the first call; use fit to start again")
-        corpus, history = from_columns(*data), [] if old is None else old.history
         classes = old.classes if old else corpus.classes() if classes is None else classes
         seed = self._seed(None) + len(history)
         with using(Generator(seed)):
@@ -132,7 +133,7 @@ class Fitting:
                 check_same_kind_of_labels(old.multi_label, task.multi_label)
                 model = Fitted.restore(*old.export(), old.device).model
                 examples = Examples(model.extend(texts, task), task)
-            recipe = self._recipe(model, examples)
+            recipe = self._with_settings(model.partial_recipe(examples.features, examples.task))
             self._check_ranks_agree(classes.tolist(), history, seed, recipe, examples)
             epochs = train(model, examples, recipe, seed=seed, ranks=self.ranks).history
         history = history + [entry | {"epoch": len(history) + entry["epoch"]} for entry in epochs]
@@ -152,7 +153,7 @@ class Fitting:
         settings, data = self.settings, _Weighted(corpus, classes, self.settings.class_weight)
         texts, task = data.first_block()
         fraction = max(fraction, min(fraction * corpus.blocks, 0.5))  # this block gives the others' share too
-        held_out = hold_out(task, fraction, np.random.default_rng(seed))
+        held_out = hold_out(texts, task, fraction, np.random.default_rng(seed))
         visible = dataclasses.replace(task, weights=task.weights.copy())
         visible.weights[held_out] = 0
         kind, options = model_class(kind_of(settings)), model_options(settings)
@@ -163,11 +164,11 @@ class Fitting:
             more.add(Examples(model.features(texts), later))
         return model, Examples(features, task), held_out
 
-    def _recipe(self, model: TextModel, examples: Examples) -> Recipe:
+    def _with_settings(self, recipe: Recipe) -> Recipe:
         names = "epochs", "batch_size", "learning_rate", "accumulation"
         chosen = {name: getattr(self.settings, name) for name in names}
         chosen = {name: np.asarray(value).item() for name, value in chosen.items() if value is not None}
-        return dataclasses.replace(model.recipe(examples.features, examples.task), **chosen)
+        return dataclasses.replace(recipe, **chosen)
 
     def _check_ranks_agree(self, *run: Any) -> None:
         if self.ranks.size > 1 and len(set(self.ranks.gather(fingerprint(run)))) > 1:
@@ -192,8 +193,7 @@ def _training_corpus(data: Data, seed: int) -> Corpus:
         return source
     if labels is not None:
         return in_blocks(from_columns(*data), seed)
-    if sample_weight is not None:
-        raise ValueError("sample_weight needs texts and labels; to stream, give batches of (texts, labels, weights)")
+    refuse_weights_of_a_stream(sample_weight)
     return from_source(source, seed)
 
 

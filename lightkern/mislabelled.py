@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightkern.examples import dense_targets, strata_of, take_task
+from lightkern.examples import dense_targets, first_copies, strata_of, take_task
 from lightkern.inputs import Labels, as_texts
+from lightkern.models.base import rows_at_once
 from lightkern.progress import progress
-
-MOST_PROBABILITIES = 1 << 22  # at a time
 
 
 class Suspect(NamedTuple):
@@ -24,15 +23,16 @@ class Suspect(NamedTuple):
 def find_mislabelled(untrained: Callable[[], Any], texts: Any, labels: Any, folds: int, seed: Any) -> list[Suspect]:
     """`untrained` makes a new classifier. The rows that it would label otherwise, the most doubtful first."""
     given = Labels(labels, len(texts := as_texts(texts)))
-    if len(texts) < folds:
-        raise ValueError(f"{folds} folds need at least as many texts, not {len(texts)}")
+    firsts = first_copies(texts)
+    order = np.random.default_rng(seed).permutation(np.unique(firsts))
+    if len(order) < folds:
+        raise ValueError(f"{folds} folds need at least as many texts that differ, not {len(order)}")
     task = given.task(given.classes(), np.ones(len(texts), np.float32))
-    order = np.random.default_rng(seed).permutation(len(texts))
     order = order[np.argsort(strata_of(task)[order], kind="stable")]  # each fold gets its part of each class
-    suspects, size = [], max(1, MOST_PROBABILITIES // task.outputs)
+    suspects, size = [], rows_at_once(task.outputs)
     with progress("cross-validating", folds, "folds") as advance:
         for fold in range(folds):
-            unseen, weights = order[fold::folds], np.ones(len(texts))
+            unseen, weights = np.flatnonzero(np.isin(firsts, order[fold::folds])), np.ones(len(texts))
             weights[unseen] = 0  # which leaves the rows out, but keeps their classes
             classifier = untrained().fit(texts, given.rows, weights)
             for rows in np.split(unseen, range(size, len(unseen), size)):

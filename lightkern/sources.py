@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightkern.inputs import MOST_CHARACTERS, Labels, as_texts, as_weights, check_same_kind_of_labels
+from lightkern.inputs import MOST_CHARACTERS, Labels, as_texts, as_weights, check_labels, check_same_kind_of_labels
 
 if TYPE_CHECKING:
     from lightkern.text.files.reader import Batch
@@ -72,8 +72,7 @@ def labelled_batches(
         texts = as_texts(source)
         yield texts, Labels(labels, len(texts)), as_weights(sample_weight, len(texts), not texts)
         return
-    if sample_weight is not None:
-        raise ValueError("sample_weight needs texts and labels; to stream, give batches of (texts, labels, weights)")
+    refuse_weights_of_a_stream(sample_weight)
     first, source = _peek(source)
     if names_files(source) or names_files(first):
         source = _file_batches(_files(source), classes)
@@ -87,6 +86,11 @@ def labelled_batches(
             )
         texts = as_texts(batch[0])
         yield texts, Labels(batch[1], len(texts)), as_weights(batch[2] if len(batch) == 3 else None, len(texts), True)
+
+
+def refuse_weights_of_a_stream(sample_weight: Any) -> None:
+    if sample_weight is not None:
+        raise ValueError("sample_weight needs texts and labels; to stream, give batches of (texts, labels, weights)")
 
 
 def names_files(source: Any) -> bool:
@@ -147,6 +151,7 @@ def class_finder(classes: list[Any]) -> Callable[[str], Any]:
 
 def batches_to_judge(data: tuple[Any, Any, Any], classes: np.ndarray, multi_label: bool) -> Iterator[Labelled]:
     """`labelled_batches` of `data`, with the kind of labels that a model gives. Rows of a file may look like either."""
+    known = set(classes.tolist())
     for texts, given, weights in labelled_batches(*data, classes):
         if texts and given.multi_label != multi_label:
             if data[1] is not None:
@@ -155,4 +160,7 @@ def batches_to_judge(data: tuple[Any, Any, Any], classes: np.ndarray, multi_labe
                 raise ValueError(f"a row has the labels {row}, but the model gives one a text; train one on such rows")
             given = Labels([[label] for label in given.flat] if multi_label else given.flat, len(texts))
         if texts:
+            distinct, kinds = check_labels(given.flat)
+            if known.isdisjoint(distinct) and data[1] is not None and kinds - (own := check_labels(list(known))[1]):
+                raise TypeError(f"the labels are of type {kinds.pop()}, but the model's classes of type {own.pop()}")
             yield texts, given, weights

@@ -1,5 +1,6 @@
 """One epoch of replayed training steps, on data that lives on the device."""
 
+import dataclasses
 import itertools
 import math
 import time
@@ -49,7 +50,8 @@ class Stepper:
         self.batch_size = min(recipe.batch_size, max(sizes))
         self.accumulation = min(recipe.accumulation, math.ceil(max(sizes) / self.batch_size))
         self.steps = sum(map(self._steps_for, sizes))
-        self.optimizer = model.optimizer(recipe, epochs * self.steps)
+        as_run = dataclasses.replace(recipe, batch_size=self.batch_size, accumulation=self.accumulation)
+        self.optimizer = model.optimizer(as_run, epochs * self.steps)
         self.device = device = self.optimizer.device
         self._exchange = Exchange(ranks, device, math.ceil(self.batch_size / ranks.size))
 

@@ -92,7 +92,7 @@ class _Training:
             self._train_and_validate(rows, recipe.epochs - later_epochs, validation)
         if later_epochs:
             self._learn_held_out(rows, held_out, min(later_epochs, outcome.best_epoch))
-        self.model.finish()
+        self.model.eval().finish()
         return outcome
 
     def _train_and_validate(self, rows: np.ndarray, epochs: int, validation: Examples | None) -> None:

@@ -27,7 +27,8 @@ def change_recipe(monkeypatch, **changes):
 
 def held_out_counts(sizes, fraction=0.1):
     targets = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    rows = hold_out(Task(len(sizes), False, targets, np.ones(len(targets))), fraction, np.random.default_rng(0))
+    texts = list(map(str, range(len(targets))))
+    rows = hold_out(texts, Task(len(sizes), False, targets, np.ones(len(targets))), fraction, np.random.default_rng(0))
     return np.bincount(targets[rows], minlength=len(sizes)).tolist()
 
 

@@ -77,7 +77,7 @@ def load_model(arguments: argparse.Namespace) -> "TextClassifier":
 
 def portions(texts: list[str], classifier: "TextClassifier") -> Iterator[slice]:
     """Slices whose probabilities fit in a few megabytes, however many classes there are."""
-    from lightkern.classifier import MOST_LOGITS
+    from lightkern.models.base import rows_at_once
 
-    size = max(MOST_LOGITS // len(classifier.classes_), 1)
+    size = rows_at_once(len(classifier.classes_))
     return (slice(start, start + size) for start in range(0, len(texts), size))

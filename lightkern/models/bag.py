@@ -1,5 +1,6 @@
 """A bag of words, pairs of words and pieces of words: one weighted sum of table rows a text."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple, Self
 
@@ -21,7 +22,7 @@ from lightkern_kernels.interface import Array, Bags
 
 # Up to this many classes a row holds the logits themselves. With more, a linear head follows the sum.
 DIRECT_CLASSES, DIRECT_LABELS = 8, 64
-WIDTHS = {16: 16, 32: 32, 256: 64, math.inf: 128}  # of a row, for up to so many classes
+WIDTHS = {16: 16, 32: 32, 256: 64, 1024: 128, math.inf: 256}  # of a row, for up to so many classes
 MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
 HEAD_RATE = 1 / 400  # Adam's step for the head, as a share of the table's learning rate
 FEW_TEXTS = 1500  # with fewer, an epoch has too few steps
@@ -91,7 +92,7 @@ class BagModel(TextModel):
         return Recipe(
             epochs=(6 if direct else 8) * (2 if few else 1),
             batch_size=int(np.clip(texts // 32, 1, 64 if task.outputs <= 256 else 256)),
-            learning_rate=self._learning_rate(task),
+            learning_rate=self._learning_rate(task, texts),
             feature_dropout=dropout,
             margin=2.0,
             temperature=0.65,
@@ -99,15 +100,23 @@ class BagModel(TextModel):
             most_speedup=1.0 if few else 3.0,
         )
 
-    def _learning_rate(self, task: Task) -> float:
+    def partial_recipe(self, features: Bags, task: Task) -> Recipe:
+        """A few texts get the gentle steps that they would among many. They would bend the head to themselves."""
+        recipe = self.recipe(features, task)
+        if task.all_texts >= FEW_TEXTS:
+            return recipe
+        rate = self._learning_rate(task, math.inf)
+        return dataclasses.replace(recipe, epochs=recipe.epochs // 2, learning_rate=rate, trains_head=False)
+
+    def _learning_rate(self, task: Task, texts: float) -> float:
         """Low, which suits noisy labels; the loop raises it if validation finds few errors. Higher where a class has
         few texts with which to lift its logit a long way."""
-        texts_a_class = task.all_texts / task.outputs
+        texts_a_class = texts / task.outputs
         if self.head is None and task.multi_label:
             return min(max(24 / math.sqrt(texts_a_class), 0.6), 3.0)
         if self.head is None:
             return 0.6 if self.vocabulary.has_pieces else 1.0
-        lowest = 1.2 if task.multi_label or task.all_texts < FEW_TEXTS else 0.45
+        lowest = 1.2 if task.multi_label or texts < FEW_TEXTS else 0.45
         return min(max(task.outputs / (40 * texts_a_class), lowest), 3.0)
 
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:
@@ -116,7 +125,7 @@ class BagModel(TextModel):
         if self.head is None:
             return SGD([table], recipe.learning_rate, total_steps=total_steps)
         # Under SGD the head and the table feed each other's growth, and can diverge. Adam bounds the head's steps.
-        groups = [table | {"sgd": True}, {"params": [self.head], "lr_scale": HEAD_RATE}]
+        groups = [table | {"sgd": True}, {"params": [self.head], "lr_scale": HEAD_RATE * recipe.trains_head}]
         return Adam(groups, recipe.learning_rate, total_steps=total_steps)
 
     def forward(self, batch: Bags) -> Tensor:

@@ -12,6 +12,12 @@ from lightkern.nn import Module
 from lightkern.optim import Optimizer
 from lightkern_kernels.interface import Bags
 
+MOST_LOGITS = 1 << 22  # at a time, so that memory does not grow as texts times classes
+
+
+def rows_at_once(columns: int) -> int:
+    return max(1, MOST_LOGITS // columns)
+
 
 @dataclass(frozen=True)
 class Task:
@@ -27,14 +33,19 @@ class Task:
     def all_texts(self) -> int:
         return len(self.weights) + self.texts_elsewhere
 
-    def memberships(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each time that a text is in a class: the text, the class, and the weight that it has there."""
+    def shares(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | int]:
+        """For each time that a text is in a class: the text, the class, and how far it belongs there."""
         texts = np.arange(len(self.weights), dtype=np.int32)
         if not isinstance(self.targets, Bags):
-            return texts, self.targets, self.weights
+            return texts, self.targets, 1
         ids, offsets, shares = self.targets
         texts = np.repeat(texts, np.diff(offsets))
-        return texts, ids[: len(texts)], self.weights[texts] * (1 if shares is None else shares[: len(texts)])
+        return texts, ids[: len(texts)], 1 if shares is None else shares[: len(texts)]
+
+    def memberships(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`shares`, times the texts' weights."""
+        texts, classes, shares = self.shares()
+        return texts, classes, self.weights[texts] * shares
 
     def members(self) -> Bags:
         """Each class's texts, with their shares in it. Texts of weight 0 are left out."""
@@ -70,6 +81,7 @@ class Recipe:
     tracks_accuracy: bool = False  # whether the history also gives the accuracy of the training steps
     learns_held_out: bool = False  # whether to finish by training on the held-out rows too
     most_speedup: float = 1.0  # the most that the rate is then multiplied by, where validation finds few errors
+    trains_head: bool = True  # whether the bag model's head, which all its features share, changes
 
 
 class TextModel(Module, ABC):
@@ -93,6 +105,10 @@ class TextModel(Module, ABC):
 
     @abstractmethod
     def recipe(self, features: Bags, task: Task) -> Recipe: ...
+
+    def partial_recipe(self, features: Bags, task: Task) -> Recipe:
+        """For texts that are only one part of what the model learns."""
+        return self.recipe(features, task)
 
     @abstractmethod
     def optimizer(self, recipe: Recipe, total_steps: int) -> Optimizer:

@@ -15,6 +15,7 @@ from lightkern_kernels.interface import Bags
 
 PAIR_SCALE, PIECE_SCALE = 1.1, 0.75  # beside a word's 1
 LEAN_POWER = 0.6
+CROWDED_CLASSES = 256  # more share a row so closely that common features blur them all, and rarity counts twice
 SMOOTHING = 0.25  # texts that each feature is assumed to have in each class
 MAX_POSITIONS = 2**31 - 1  # offsets are int32
 AHEAD = 16  # how many positions early a row is prefetched
@@ -54,6 +55,8 @@ def learn_scales(vocabulary: Vocabulary, terms: Bags, members: Bags) -> np.ndarr
     counts[unseen], most[unseen], least[unseen] = 1, 1, 0  # as if seen once
     total = f32(max(totals.sum(), 1))
     rarity = 1 + np.log((1 + total) / (1 + np.minimum(counts, total)))
+    if len(totals) > CROWDED_CLASSES:
+        rarity *= rarity
     lean = np.log((most + f32(SMOOTHING)) / (least + f32(SMOOTHING)))
     by_kind = np.ones(4, f32)
     by_kind[[PAIR, PIECE]] = PAIR_SCALE, PIECE_SCALE
