@@ -18,6 +18,7 @@ from lightkern.fitted import Exported, Fitted
 from lightkern.fitting import Fitting, kind_of
 from lightkern.inputs import MOST_CHARACTERS, as_list, as_texts
 from lightkern.models.base import TextModel, rows_at_once
+from lightkern.models.pretrained.source import is_hub_name
 from lightkern.progress import progress
 from lightkern.ranks import together
 from lightkern.resuming import Checkpoints
@@ -151,6 +152,8 @@ class TextClassifier(Settings):
         """What `predict` returns for texts with these probabilities."""
         fitted, least = self._learnt(), self.abstain_below
         self._check_abstention()
+        if (probabilities := np.asarray(probabilities)).shape[1:] != fitted.classes.shape:
+            raise ValueError(f"probabilities must be [texts, {len(fitted.classes)}], not {probabilities.shape}")
         if (thresholds := fitted.calibration.thresholds) is not None:
             rows, columns = np.nonzero(probabilities >= np.maximum(thresholds, least or 0))
             names, ends = (
@@ -310,8 +313,7 @@ class TextClassifier(Settings):
 def load(folder: Folder, device: str | Device | None = "auto") -> TextClassifier:
     """Open a folder written by `save`, or a published classifier: a `transformers` folder or a Hub name."""
     target, path = get_device(device), Path(folder)
-    might_be_on_hub = isinstance(folder, str) and len(path.parts) == 2 and not Path(path.parts[0]).exists()
-    if not files.exists(path) and (might_be_on_hub or (path / "config.json").exists()):
+    if not files.exists(path) and ((is_hub_name(folder) and len(path.parts) == 2) or (path / "config.json").exists()):
         from lightkern.models.encoder import load_published
 
         model, classes, multi_label = load_published(os.fspath(folder), target)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from lightkern.text.subwords import cuts_reported_once
 from lightkern.training import Epoch, train
 
 Data = tuple[Any, Any, Any]  # texts, labels and weights; or a source, None and None
+FEW_CLASSES = 50  # a small trial may well have one text for each of so many
 
 
 class _Weighted:
@@ -90,6 +92,8 @@ class Fitting:
                 unseen = None if validation_data is None else _validation(validation_data, corpus, classes, seed)
                 fraction = settings.validation_fraction if unseen is None else 0
                 model, examples, held_out = self._start(corpus, classes, fraction, seed, more)
+            if not corpus.multi_label and len(classes) > max(FEW_CLASSES, 0.9 * examples.task.all_texts):
+                warnings.warn("nearly every text has a label of its own; do the texts come first?", stacklevel=3)
             validation = None if unseen is None else Examples(model.features(unseen[0]), unseen[1])
             recipe = self._with_settings(model.recipe(examples.features, examples.task))
             identity = os.fspath(settings.model), model_options(settings), classes.tolist(), corpus.checksum

@@ -68,7 +68,7 @@ class Labels:
             sets = [dict.fromkeys(row.tolist() if isinstance(row, np.ndarray) else row) for row in rows]
             self.flat = list(itertools.chain.from_iterable(sets))
             self.offsets = np.fromiter(itertools.accumulate(map(len, sets), initial=0), np.int32)
-            if len(set(map(len, rows))) == 1 and len(self.flat) < sum(map(len, rows)) and set(self.flat) <= {0, 1}:
+            if _are_indicators(rows):
                 raise ValueError("labels look like rows of 0 and 1; give the list of its labels for each text")
 
     def classes(self) -> np.ndarray:
@@ -87,6 +87,13 @@ class Labels:
         return Task(
             len(classes), self.multi_label, ids if self.offsets is None else Bags(ids, self.offsets, None), weights
         )
+
+
+def _are_indicators(rows: list[Any]) -> bool:
+    """Whether they are rows of a matrix with a column a class: a label repeats, or only the order differs."""
+    if len(set(map(len, rows))) != 1 or not set(itertools.chain.from_iterable(rows)) <= {0, 1}:
+        return False
+    return any(len(set(row)) < len(row) for row in rows) or (len(rows[0]) > 1 and len(set(map(tuple, rows))) > 1)
 
 
 def check_labels(labels: list[Any]) -> tuple[set[Any], set[str | None]]:

@@ -1,5 +1,7 @@
 """One recorded run of a step: its launches, and all that must still hold for them to be run again."""
 
+import copy
+import dataclasses
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +17,7 @@ from lightkern_kernels.interface import Array
 
 
 def map_tensors(function: Callable[[Any], Tensor], value: Any) -> Any:
-    """Apply `function` to a tensor, or to those in a tuple, list or dict."""
+    """Apply `function` to a tensor, or to those in a tuple, list, dict or dataclass."""
     if isinstance(value, Tensor | RowGradient):
         return function(value)
     if isinstance(value, dict):
@@ -23,6 +25,10 @@ def map_tensors(function: Callable[[Any], Tensor], value: Any) -> Any:
     if isinstance(value, tuple | list):
         members = [map_tensors(function, member) for member in value]
         return value._make(members) if hasattr(value, "_make") else type(value)(members)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(value, field.name, map_tensors(function, getattr(value, field.name)))
     return value
 
 

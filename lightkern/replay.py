@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -44,6 +45,10 @@ class Replay:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.repeat(1, *arguments)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As a method. The instance is a plain argument, so each has its own recordings."""
+        return self if instance is None else types.MethodType(self, instance)
 
     def repeat(self, times: int, *arguments: Any) -> Any:
         """Run the step `times` times on the same arguments, and return the last result."""

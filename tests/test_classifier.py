@@ -200,6 +200,70 @@ def test_partial_fit_takes_new_words_and_keeps_old_ones():
         model.partial_fit(["a"], ["unheard"])
 
 
+def test_small_updates_do_not_undo_what_was_learnt():
+    model, unseen = classifier().fit(*make_texts(1600, 40)), make_texts(400, 40, seed=1)
+    before, head = model.score(*unseen), model.model_.head.numpy()
+    for seed in range(2, 12):
+        model.partial_fit(*make_texts(5, 5, seed=seed))
+    assert model.score(*unseen) >= before - 0.005
+    np.testing.assert_array_equal(model.model_.head.numpy(), head)
+
+
+def test_partial_fit_takes_a_single_label_of_lists():
+    assert classifier().partial_fit(["a", "b"], [["x"], []], classes=["x"]).classes_.tolist() == ["x"]
+
+
+def test_a_batch_larger_than_the_data_is_the_whole_data():
+    texts, labels = make_texts(6)
+    whole, larger = (classifier(batch_size=size).fit(texts, labels).predict_proba(texts) for size in (6, 256))
+    np.testing.assert_array_equal(whole, larger)
+
+
+def test_copies_of_a_text_do_not_flatter_the_validation():
+    texts, labels = make_texts(600, noise=1.0)
+    history = classifier().fit(texts * 3, labels * 3).history_
+    assert max(entry.get("validation_accuracy", 0) for entry in history) < 0.6
+    texts, labels = make_texts(200)
+    wrong = [TOPICS[(TOPICS.index(labels[0]) + 1) % 3], *labels[1:]]
+    assert [suspect.position for suspect in classifier().find_mislabelled(texts * 2, wrong * 2)[:2]] == [0, 200]
+
+
+def test_hundreds_of_classes_are_told_apart_by_rare_words():
+    rng = np.random.default_rng(0)
+    common = [f"w{rank}" for rank in range(300)]
+
+    def texts():
+        ranks = (300 ** rng.random((600, 25)) - 1).astype(int)
+        return [" ".join([f"{label * 7919:x}z", *(common[rank] for rank in row)]) for label, row in enumerate(ranks)]
+
+    model = classifier().fit(texts() + texts(), [*range(600)] * 2)
+    assert model.score(texts(), range(600)) > 0.9
+
+
+def test_one_text_gets_what_it_gets_in_a_batch(fitted):
+    texts = [*make_texts(5)[0], "", "ᚠᚢᚦ unseen letters", make_texts(1)[0][0][1:] + "ꙮ"]
+    alone = np.concatenate([fitted.predict_proba([text]) for text in texts])
+    np.testing.assert_array_equal(alone, fitted.predict_proba(texts))
+
+
+def test_labels_to_judge_by_are_checked(fitted):
+    for judge in (fitted.score, fitted.evaluate):
+        with pytest.raises(TypeError, match="of type int, but the model's classes of type str"):
+            judge(["a", "b"], [0, 1])
+        for missing in (None, float("nan")):
+            with pytest.raises(ValueError, match="none missing"):
+                judge(["a"], [missing])
+    with pytest.raises(ValueError, match=r"must be \[texts, 3\]"):
+        fitted.decide([[0.2, 0.8]])
+    assert fitted.decide([[0.2, 0.7, 0.1]]).tolist() == [TOPICS[1]]
+
+
+def test_swapped_texts_and_labels_give_a_warning():
+    texts, labels = make_texts(100)
+    with pytest.warns(UserWarning, match="do the texts come first"):
+        classifier(epochs=1).fit(labels, texts)
+
+
 @pytest.mark.parametrize("classes", [3, 20])
 @pytest.mark.parametrize("batch_size", [None, 1000])
 def test_divergence_is_an_error_that_loses_nothing(classes, batch_size):
@@ -228,6 +292,7 @@ def test_divergence_is_an_error_that_loses_nothing(classes, batch_size):
         (["a", "b"], [1, "1"], TypeError, "mix int and str"),
         (["a", "b"], [["x"], "y"], TypeError, "make every row a list"),
         (["a", "b"], [[0, 1, 0], [1, 0, 0]], ValueError, "rows of 0 and 1"),
+        (["a", "b"], [[0, 1], [1, 0]], ValueError, "rows of 0 and 1"),
         (["a", "b"], np.eye(2), ValueError, "list of labels for each text"),
     ],
 )

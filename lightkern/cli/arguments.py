@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import lightkern
@@ -69,7 +70,7 @@ def add_saved_model(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(arguments: argparse.Namespace) -> "TextClassifier":
-    classifier = lightkern.load(arguments.folder, device=arguments.device)
+    classifier = lightkern.load(Path(arguments.folder), device=arguments.device)  # a Path is never sought on the Hub
     if getattr(arguments, "abstain_below", None) is not None:
         classifier.abstain_below = arguments.abstain_below
     return classifier

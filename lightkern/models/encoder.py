@@ -129,6 +129,13 @@ class EncoderModel(TextModel):
     def finish(self) -> None:
         self._replay = functools.cache(functools.partial(Replay, self.encoder))  # one for each device
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_replay": None}  # or a copy would predict with this encoder
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.finish()
+
     def feature_logits(self, features: Bags) -> np.ndarray:
         return self._head_logits(self.vectors(features))
 

@@ -1,6 +1,7 @@
 """A replay skips the step's Python. Each test is one way in which that could give a wrong result silently."""
 
 import concurrent.futures
+import dataclasses
 import gc
 import multiprocessing
 import weakref
@@ -330,3 +331,21 @@ def test_a_forked_child_replays_without_its_parents_threads():
     child.start()
     assert answers.get(timeout=60) == [trainer(*arrays).item() for _ in range(3)]
     child.join()
+
+
+def test_a_method_may_be_recorded_and_return_a_dataclass(device):
+    @dataclasses.dataclass(frozen=True)
+    class Result:
+        scaled: lk.Tensor
+
+    class Scaler:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @lk.record(device=device)
+        def scale(self, x):
+            return Result(x * self.factor)
+
+    double, triple = Scaler(2), Scaler(3)
+    results = [scaler.scale(ONES[:1] * value) for value in (1, 5) for scaler in (double, triple)]
+    assert [result.scaled.item() for result in results] == [2, 3, 10, 15]

@@ -1,6 +1,7 @@
 """An encoder behind TextClassifier."""
 
 import concurrent.futures
+import copy
 import pickle
 import shutil
 
@@ -26,11 +27,22 @@ def test_it_learns_and_outlives_its_folder(tmp_path, family, sentences):
     classifier.export(tmp_path / "exported")
     shutil.rmtree(tmp_path / "base")
     expected = classifier.predict_proba(TEXTS)
-    for copy in (lk.load(tmp_path / "saved", device="cpu"), pickle.loads(pickle.dumps(classifier))):
-        np.testing.assert_array_equal(copy.predict_proba(TEXTS), expected)
+    for again in (lk.load(tmp_path / "saved", device="cpu"), pickle.loads(pickle.dumps(classifier))):
+        np.testing.assert_array_equal(again.predict_proba(TEXTS), expected)
     exported = lk.load(tmp_path / "exported", device="cpu")
     np.testing.assert_allclose(exported.predict_proba(TEXTS), expected, atol=1e-5)
     np.testing.assert_array_equal(exported.encode(TEXTS), classifier.encode(TEXTS))
+
+
+def test_a_finished_run_resumes_without_dropout_and_a_copy_stands_alone(tmp_path):
+    classifier = make_classifier(tmp_path, epochs=1)
+    for _ in range(2):
+        model = classifier.fit(*reviews(20), checkpoint=tmp_path / "run", resume=True).model_
+    assert not model.training
+    before, twin = model.logits(TEXTS), copy.deepcopy(model)
+    twin.encoder.load_state_dict({name: 0 * values for name, values in twin.encoder.state_dict().items()})
+    assert not twin.encode(TEXTS).any()
+    np.testing.assert_array_equal(model.logits(TEXTS), before)
 
 
 def test_every_backend_trains_alike(tmp_path, compiled_device):

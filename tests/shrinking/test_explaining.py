@@ -141,7 +141,7 @@ def test_top_words_are_those_of_each_topic(bag, monkeypatch):
         words, scores = zip(*pairs, strict=True)
         assert len(words) == 5 and set(words) <= set(OWN[TOPICS.index(label)])
         assert list(scores) == sorted(scores, reverse=True)
-    monkeypatch.setattr(explaining, "MOST_SCORES", 1)
+    monkeypatch.setattr("lightkern.models.base.MOST_LOGITS", 1)
     assert [pairs[0][0] for pairs in model.top_words(5).values()] == [pairs[0][0] for pairs in found.values()]
 
 
