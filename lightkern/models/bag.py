@@ -16,6 +16,7 @@ from lightkern.random import generator
 from lightkern.text import tokens
 from lightkern.text.chunks import map_chunks
 from lightkern.text.features import expand, join, learn_scales, pool, pool_text, sum_rows, term_squares
+from lightkern.text.sketch import with_sketch
 from lightkern.text.tokens import Tokens
 from lightkern.text.vocabulary import MAX_SIZE, UNKNOWN, Vocabulary
 from lightkern_kernels.interface import Array, Bags
@@ -26,7 +27,6 @@ WIDTHS = {16: 16, 32: 32, 256: 64, 1024: 128, math.inf: 256}  # of a row, for up
 MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
 HEAD_RATE = 1 / 400  # Adam's step for the head, as a share of the table's learning rate
 FEW_TEXTS = 1500  # with fewer, an epoch has too few steps
-SKETCH_WIDTH = 256  # of the part of `encode` that comes from the words alone
 
 
 class Folded(NamedTuple):
@@ -170,8 +170,8 @@ class BagModel(TextModel):
 
         def encode_chunk(chunk: Tokens) -> np.ndarray:
             terms = vocabulary.chunk_terms(chunk)
-            sketch = _sketch(vocabulary, expand(vocabulary, terms, self.scales, self.squares))
-            return _unit(np.hstack([_unit(_pool(folded, terms)), _unit(sketch)]))
+            features = expand(vocabulary, terms, self.scales, self.squares)
+            return with_sketch(_pool(folded, terms), features, vocabulary.keys)
 
         return _concatenate(map_chunks(encode_chunk, texts))
 
@@ -222,18 +222,6 @@ def _fixed_bias(task: Task) -> np.ndarray:
 
 def _pool(folded: Folded, terms: Bags) -> np.ndarray:
     return pool(folded.rows, terms.ids, terms.offsets)
-
-
-def _sketch(vocabulary: Vocabulary, features: Bags) -> np.ndarray:
-    """Each feature adds its weight to one column, with the column and the sign taken from its key."""
-    count, keys = len(features.offsets) - 1, vocabulary.keys[features.ids].view(np.int64)
-    cells = np.repeat(np.arange(count) * SKETCH_WIDTH, np.diff(features.offsets)) + (keys >> 1) % SKETCH_WIDTH
-    sums = np.bincount(cells, (1 - 2 * (keys & 1)) * features.weights, count * SKETCH_WIDTH)
-    return sums.astype(np.float32).reshape(count, SKETCH_WIDTH)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-30))
 
 
 def _concatenate(chunks: list[np.ndarray]) -> np.ndarray:
