@@ -1,6 +1,7 @@
 """The `cuda` device: memory, streams and graphs through CuPy."""
 
 import contextlib
+import contextvars
 import ctypes
 import importlib
 import importlib.util
@@ -29,6 +30,9 @@ FORKED = (
     "CUDA does not work in a process that was forked after CUDA had started; "
     "use multiprocessing's 'spawn' method, or device='cpu'"
 )
+
+_entered: contextvars.ContextVar["CudaDevice | None"] = contextvars.ContextVar("entered", default=None)
+_NOTHING = contextlib.nullcontext()
 
 
 class CudaDevice(Device):
@@ -63,14 +67,18 @@ class CudaDevice(Device):
     def tokens_at_once(self) -> int:  # type: ignore[override]
         return chosen["tokens_at_once"]
 
-    @contextlib.contextmanager
-    def current(self, stream: Any = None) -> Iterator[None]:
-        """Make this card and its stream CuPy's current ones, and then restore the caller's."""
+    def current(self, stream: Any = None) -> contextlib.AbstractContextManager[None]:
+        """Make this card and its stream CuPy's current ones, and then restore the caller's. Inside such a block,
+        another costs next to nothing."""
         if not self.usable:
             raise DeviceError(FORKED)
-        token = importer.set(self._library)
+        return _NOTHING if stream is None and _entered.get() is self else self._entering(stream or self.stream)
+
+    @contextlib.contextmanager
+    def _entering(self, stream: Any) -> Iterator[None]:
+        tokens = importer.set(self._library), _entered.set(self if stream is self.stream else None)
         try:
-            with self._on_card(), stream or self.stream:
+            with self._on_card(), stream:
                 yield
         except (MemoryError, RuntimeError) as error:
             # The pool raises the first. Loading a kernel or building a graph raises the second.
@@ -79,7 +87,8 @@ class CudaDevice(Device):
                 raise MemoryError(f"{self.name} is out of memory: {error}") from None
             raise
         finally:
-            importer.reset(token)
+            importer.reset(tokens[0])
+            _entered.reset(tokens[1])
 
     def _on_card(self) -> Any:
         # Going back to card 0 would create a context there, which takes its memory and fails if it is full.
@@ -161,9 +170,9 @@ class CudaDevice(Device):
         return self.upload(array)
 
     def write(self, buffer: Array, array: np.ndarray) -> None:
-        content = np.ascontiguousarray(np.broadcast_to(array, buffer.shape), buffer.dtype).reshape(-1).view(np.uint8)
+        content = array if array.shape == buffer.shape else np.broadcast_to(array, buffer.shape)
         with self.current():
-            self._staging.send(self._start(buffer), content)
+            self._staging.send(self._start(buffer), np.ascontiguousarray(content, buffer.dtype).ravel().view(np.uint8))
 
     def download(self, buffer: Array) -> np.ndarray:
         array = np.empty(buffer.shape, buffer.dtype)
@@ -209,6 +218,7 @@ class _Staging:
         self._buffers = [
             np.frombuffer(cupy.cuda.alloc_pinned_memory(STAGING_BYTES), np.uint8, STAGING_BYTES) for _ in range(2)
         ]
+        self._addresses = [buffer.ctypes.data for buffer in self._buffers]
         self._emptied = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
         self._active = self._used = 0
         self._lock = threading.Lock()
@@ -217,19 +227,20 @@ class _Staging:
         with self._lock:
             for start in range(0, len(content), STAGING_BYTES):
                 part = content[start : start + STAGING_BYTES]
-                staged = self._reserve(len(part))
-                staged[:] = part
-                kind = self._runtime.memcpyHostToDevice
-                self._runtime.memcpyAsync(address + start, staged.ctypes.data, len(part), kind, self._stream.ptr)
+                place = self._reserve(len(part))
+                self._buffers[self._active][place : place + len(part)] = part
+                source, kind = self._addresses[self._active] + place, self._runtime.memcpyHostToDevice
+                self._runtime.memcpyAsync(address + start, source, len(part), kind, self._stream.ptr)
 
-    def _reserve(self, size: int) -> np.ndarray:
+    def _reserve(self, size: int) -> int:
+        """A place in the active buffer."""
         if self._used + size > STAGING_BYTES:
             self._emptied[self._active].record(self._stream)
             self._emptied[1 - self._active].synchronize()
             self._active, self._used = 1 - self._active, 0
         start = self._used
         self._used += size + -size % 256  # aligned copies are faster
-        return self._buffers[self._active][start : start + size]
+        return start
 
 
 # Each card that was asked for, or why it cannot be used: `auto` asks every time.

@@ -1,5 +1,6 @@
 """Choose a backend; allocate, upload, download and launch on it."""
 
+import contextlib
 import contextvars
 import importlib
 import math
@@ -81,6 +82,10 @@ class Device:
         return np.dtype(np.float64 if dtype == np.float64 and self.backend == "reference" else np.float32)
 
     # Work
+
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        """A block around several calls, which spares a GPU from being made current for each."""
+        return contextlib.nullcontext()
 
     def launch(self, kernel: Callable[..., None], *arguments: Any) -> None:
         """Run a kernel. All work goes through here, so that a step can be recorded."""

@@ -40,7 +40,7 @@ class Recording:
     """Runs `run()` once, for real, as the `device.Recorder`. `inputs` are the tensors that later get new values."""
 
     def __init__(self, run: Callable[[], Any], inputs: list[Tensor], pool: Pool) -> None:
-        self.inputs, self._pool = inputs, pool
+        self.inputs, self._pool, self.device = inputs, pool, pool.device
         self.checks: list[tuple[int, Callable[[np.ndarray], None]]] = []  # an input's index, and a test of its values
         self._launches: list[Launch] = []
         self._assumptions: dict[tuple[int, str], tuple[Any, ...]] = {}

@@ -60,16 +60,15 @@ class Replay:
         recording = self._find(key)
         if recording is None:
             recording = self._record(key, arguments, values, shapes)
-            times -= 1
-        else:
-            for index, check in recording.checks:  # all of them, before anything is written
-                check(_on_host(values[index]).reshape(-1))
-            for tensor, value in zip(recording.inputs, values, strict=True):
+            times, values = times - 1, []
+        for index, check in recording.checks if values else ():  # all of them, before anything is written
+            check(_on_host(values[index]).reshape(-1))
+        with recording.device.current():
+            for tensor, value in zip(recording.inputs, values, strict=False):
                 _fill(tensor, value)
-        if times:
-            recording.run(times)
-        # The recording's own buffers are overwritten by the next call.
-        return map_tensors(lambda tensor: Tensor(tensor.device.clone(tensor.data), tensor.device), recording.outputs)
+            if times:
+                recording.run(times)
+            return map_tensors(_copied, recording.outputs)  # the next call overwrites the recording's own buffers
 
     def _find(self, key: Hashable) -> Recording | None:
         recordings = self._local.recordings
@@ -132,6 +131,10 @@ def _describe(arguments: tuple[Any, ...]) -> tuple[Hashable, list[Value], list[S
         else:
             key.append((type(argument), argument))
     return tuple(key), values, shapes
+
+
+def _copied(tensor: Tensor) -> Tensor:
+    return Tensor(tensor.device.clone(tensor.data), tensor.device)
 
 
 def _on_host(value: Value) -> np.ndarray:
