@@ -1,6 +1,6 @@
 """Each command as a whole process, beside a scikit-learn script that does the same; and the first fit after installing.
 
-    python -m benchmarks.commands --data DIR [--json FILE]
+    python -m benchmarks.commands --data DIR [--encoder] [--json FILE]
 
 The inputs are those of features.py's `comments`. Each time is the median of several runs, after one that is not timed.
 """
@@ -42,6 +42,21 @@ COMMANDS = {
     "mislabelled data.csv": None,
 }
 
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+EMBED = f"from sentence_transformers import SentenceTransformer; embed = SentenceTransformer('{ENCODER}').encode"
+FIT_HEAD = """
+import pickle
+from sklearn.linear_model import LogisticRegression
+pickle.dump(LogisticRegression().fit(embed(list(texts)), labels), open('model.pickle', 'wb'))
+"""
+ENCODER_COMMANDS = {
+    f"train data.csv --model {ENCODER} --frozen --out model": [READ, EMBED, FIT_HEAD],
+    "predict model": [EMBED, UNPICKLE, "print(model.predict(embed([input()]))[0])"],
+    "predict model data.csv": [READ, EMBED, UNPICKLE, "print(*model.predict(embed(list(texts))), sep='\\n')"],
+    "explain model": None,
+    "quantize model --out small": None,
+}
+
 
 def run(arguments: list[str], folder: str, **variables: str) -> None:
     streams: dict[str, Any] = {"input": b"Thanks, that helped a lot\n", "capture_output": True}
@@ -53,25 +68,27 @@ def seconds(arguments: list[str], folder: str) -> float:
     return median_seconds(work, timed(work), 2.0)
 
 
-def measure(data: Path, count: int) -> dict[str, dict[str, float]]:
+def measure(data: Path, count: int, commands: dict[str, Any]) -> dict[str, dict[str, float]]:
     figures: dict[str, dict[str, float]] = {}
     with tempfile.TemporaryDirectory() as folder:
         with open(Path(folder, "data.csv"), "w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *zip(*comments(data, count), strict=True)])
-        for command, script in COMMANDS.items():
+        for command, script in commands.items():
             figures[command] = {"lightkern": seconds(["-m", "lightkern", *command.split()], folder)}
             if script:
                 figures[command]["scikit-learn"] = seconds(["-c", "\n".join(script)], folder)
-        train = ["-m", "lightkern", "train", "data.csv", "--out", "model"]
+        train = ["-m", "lightkern", *next(command for command in commands if command.startswith("train")).split()]
         first = timed(lambda: run(train, folder, NUMBA_CACHE_DIR=os.path.join(folder, "empty")))
         return figures | {"train, with nothing compiled yet": {"lightkern": first}}
 
 
 def main() -> None:
-    options = command_line(__doc__).parse_args()
+    parser = command_line(__doc__)
+    parser.add_argument("--encoder", action="store_true", help="time a frozen encoder, beside sentence-transformers")
+    options = parser.parse_args()
     results = Results(options.json)
-    for count in (USUAL, TENFOLD):
-        results[f"{count:,} rows"] = measure(options.data, count)
+    for count in (USUAL // 10, USUAL) if options.encoder else (USUAL, TENFOLD):
+        results[f"{count:,} rows"] = measure(options.data, count, ENCODER_COMMANDS if options.encoder else COMMANDS)
     print(f"| Command | {' | '.join(f'{size}: lightkern | scikit-learn' for size in results)} |")
     print("|---|" + "--:|" * 2 * len(results))
     for command in next(iter(results.values())):

@@ -1,6 +1,6 @@
 """DistilBERT in lightkern beside PyTorch and ONNX Runtime, on the CPU: fine-tuning, predicting and peak memory.
 
-    python -m benchmarks.encoder --data DIR [--jobs train predict] [--texts short long] [--json FILE]
+    python -m benchmarks.encoder --data DIR [--jobs train predict] [--texts short long one chinese] [--json FILE]
 
 Each system gets a fresh process, and warms up in it. The processes of a job then take turns, one round each, so that
 a slow spell of the machine falls on all of them.
@@ -23,21 +23,27 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks import encoder_peers as peers
 from benchmarks.measuring import Results, command_line, cores, peak_megabytes, timed
+from benchmarks.unusual_inputs import INPUTS
 
 BASE = "distilbert/distilbert-base-uncased"
 PUBLISHED = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 WIDTH, INNER_WIDTH, LAYERS = 768, 3072, 6
 BATCH_SIZE = {"short": 16, "long": 4}
 TEXTS = {"train short": 128, "train long": 4, "predict short": 400, "predict long": 16}  # in a round
+TEXTS |= {"predict one": 40, "predict chinese": 300, "predict long-documents": 16}  # "one" is a call for each
+KINDS = list(dict.fromkeys(job.split()[1] for job in TEXTS))
 EPOCHS = 1000  # that the learning rate's schedule spans; a round is one
 Work = Callable[[], Any]
 Figures = dict[str, Any]
 
 
 def sample(folder: Path, job: str, length: str) -> datasets.Split:
-    """Random SST-5 sentences, or IMDb reviews that are cut at 512 tokens."""
-    split = datasets.sst5(folder).train if length == "short" else datasets.imdb(folder).train
-    rows = [row for row, text in enumerate(split.texts) if length == "short" or text.count(" ") > 512]
+    """Random SST-5 sentences, IMDb reviews that are cut at 512 tokens, or one of the unusual inputs."""
+    if length in INPUTS:
+        split = INPUTS[length](folder, 1000)
+    else:
+        split = (datasets.imdb if length == "long" else datasets.sst5)(folder).train
+    rows = [row for row, text in enumerate(split.texts) if length != "long" or text.count(" ") > 512]
     chosen = split.take(np.random.default_rng(0).permutation(rows)[: TEXTS[f"{job} {length}"]])
     return datasets.Split(chosen.texts, np.unique(chosen.labels, return_inverse=True)[1].tolist())
 
@@ -103,16 +109,21 @@ def matrix_product() -> Work:
     return lambda: 2 * 4096 * (x @ x).numel()
 
 
-def warm_up(job: str, system: str, split: datasets.Split, batch_size: int) -> Any:
+def warm_up(job: str, system: str, split: datasets.Split, length: str) -> Any:
     global _work
     warnings.simplefilter("ignore")  # that long texts are cut
     if system == "matrix":
         _work = matrix_product()
     elif job == "train":
-        _work = SYSTEMS[job][system](split, batch_size)
+        _work = SYSTEMS[job][system](split, BATCH_SIZE[length])
     else:
-        _work = functools.partial(SYSTEMS[job][system](PUBLISHED).predict_proba, split.texts)
+        batches = [[text] for text in split.texts] if length == "one" else [split.texts]
+        _work = functools.partial(predict, SYSTEMS[job][system](PUBLISHED), batches)
     return _work()
+
+
+def predict(classifier: Any, batches: list[list[str]]) -> np.ndarray:
+    return np.concatenate([classifier.predict_proba(texts) for texts in batches])
 
 
 def one_round() -> float:
@@ -132,10 +143,7 @@ def measure(job: str, length: str, split: datasets.Split, systems: list[str], ro
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in [*systems, "matrix"]}
-        outputs = {
-            name: worker.submit(warm_up, job, name, split, BATCH_SIZE[length]).result()
-            for name, worker in workers.items()
-        }
+        outputs = {name: worker.submit(warm_up, job, name, split, length).result() for name, worker in workers.items()}
         turns = time_rounds(workers, rounds)
         peaks = {name: workers[name].submit(peak_megabytes).result() for name in systems}
     lengths = np.array([len(ids) for ids in peers.Padder(BASE, 512).tokenize(split.texts)])
@@ -177,7 +185,7 @@ def table(results: dict[str, Figures]) -> str:
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--jobs", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    parser.add_argument("--texts", nargs="+", choices=BATCH_SIZE, default=list(BATCH_SIZE))
+    parser.add_argument("--texts", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--systems", nargs="+", choices=sorted(set().union(*SYSTEMS.values())), help="default: all")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
@@ -185,7 +193,7 @@ def main() -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as helper:  # see `peak_megabytes`
         if "predict" in options.jobs:
             helper.submit(peers.onnx_file, PUBLISHED, True).result()
-        jobs = [(job, length) for job in options.jobs for length in options.texts]
+        jobs = [(job, length) for job in options.jobs for length in options.texts if f"{job} {length}" in TEXTS]
         splits = [helper.submit(sample, options.data, *pair).result() for pair in jobs]
     for (job, length), split in zip(jobs, splits, strict=True):
         print(job, length, file=sys.stderr)
