@@ -1,10 +1,11 @@
-"""Label a Dask DataFrame, or Parquet files, with a saved model."""
+"""Label many texts with a saved model: a list in portions, a Dask DataFrame, or Parquet files."""
 
 import functools
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,28 @@ COLUMNS = ("prediction", "probability")
 MODELS_A_WORKER = 4
 
 _loading = threading.Lock()  # a worker's threads start their first partitions at the same moment
+
+
+class Answered(NamedTuple):
+    texts: list[str]
+    labels: list[Any]  # each text's label, or its list of them
+    chances: list[Any]  # the probabilities of those labels
+    probabilities: np.ndarray  # of every class
+
+
+def answered(classifier: TextClassifier, texts: list[str]) -> Iterator[Answered]:
+    """In portions whose probabilities fit in a few megabytes, however many classes there are."""
+    size = rows_at_once(len(classifier.classes_))
+    for start in range(0, len(texts), size):
+        portion = texts[start : start + size]
+        probabilities = classifier.predict_proba(portion)
+        decided = classifier.decide(probabilities)
+        if classifier.multi_label_:
+            column = {label: index for index, label in enumerate(classifier.classes_.tolist())}
+            chances = [[probabilities.item(row, column[label]) for label in some] for row, some in enumerate(decided)]
+        else:
+            decided, chances = decided.tolist(), probabilities.max(axis=1).tolist()
+        yield Answered(portion, decided, chances, probabilities)
 
 
 def predict_dask(folder: str | os.PathLike[str], data: Any, text_column: str = "text", device: str = "auto") -> Any:
@@ -71,19 +94,11 @@ def _label(frame: Any, text_column: str, classifier: TextClassifier) -> Any:
     import pyarrow
 
     present, classes = frame[text_column].notna().to_numpy(), classifier.classes_
-    texts, size = frame[text_column][present].tolist(), rows_at_once(len(classes))
-    number = {label: index for index, label in enumerate(classes.tolist())}
     labels: list[Any] = []
     chances: list[Any] = []
-    for start in range(0, len(texts), size):
-        probabilities = classifier.predict_proba(texts[start : start + size])
-        decided = classifier.decide(probabilities)
-        if classifier.multi_label_:
-            labels += decided
-            chances += [[row.item(number[x]) for x in some] for row, some in zip(probabilities, decided, strict=True)]
-        else:
-            labels += decided.tolist()
-            chances += probabilities.max(axis=1).tolist()
+    for portion in answered(classifier, frame[text_column][present].tolist()):
+        labels += portion.labels
+        chances += portion.chances
 
     places = pyarrow.array(np.cumsum(present) - 1, mask=~present)
     kinds = pyarrow.array(classes.tolist()).type, pyarrow.float64()

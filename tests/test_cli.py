@@ -116,6 +116,9 @@ def test_several_labels(run, tmp_path, model):
     assert json.loads(run("eval", tmp_path, data, "--label-separator", ";", "--json").out)["macro_f1"] > 0.95
     assert run("predict", tmp_path, stdin=b"awful but great").out.startswith("-1,007\t")
     assert json.loads(run("predict", tmp_path, "--json", stdin=b"awful but great").out)["labels"] == ["-1", "007"]
+    top = ("predict", tmp_path, "--top-k", 3, "--abstain-below")
+    assert run(*top, 1, stdin=b"thing").out.split("\t")[::2] == ["", "", ""]
+    assert run(*top, 0.5, stdin=b"awful thing number 1").out.split("\t")[::2] == ["-1", "", ""]
     assert "gives one a text" in run("eval", model, data, "--label-separator", ";", status=1).err
 
 
@@ -206,6 +209,16 @@ def test_errors_are_one_line(run, data, model, tmp_path, command, status, messag
     assert line.startswith("lightkern: error: ")
     assert message in line
     assert not checkpoint.exists(tmp_path / "m")
+
+
+def test_predictions_do_not_replace_standard_input(model, tmp_path, monkeypatch, capfd):
+    texts = tmp_path / "in.txt"
+    texts.write_text("great\n")
+    with texts.open() as stream:
+        monkeypatch.setattr(sys, "stdin", stream)
+        assert cli.main(["predict", str(model), "--out", str(texts)]) == 1
+    assert "would replace the texts" in capfd.readouterr().err
+    assert texts.read_text() == "great\n"
 
 
 def test_help_imports_nothing_heavy():

@@ -2,12 +2,15 @@
 
 import argparse
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import lightkern
+from lightkern.cli.console import say
 from lightkern.text.files.options import FORMATS, FileOptions
 
 if TYPE_CHECKING:
@@ -49,8 +52,12 @@ def file_options(arguments: argparse.Namespace) -> FileOptions:
     return FileOptions(**{name: value for name, value in vars(arguments).items() if name in names})
 
 
-def files(paths: str | list[str], arguments: argparse.Namespace, report: Callable[[str], None]) -> "Files":
-    return lightkern.Files(paths, report=report, **vars(file_options(arguments)))
+def files(
+    paths: str | list[str], arguments: argparse.Namespace, report: Callable[[str], None] | None = None, **changes: Any
+) -> "Files":
+    """Without a `report`, they say on standard error what was read from each."""
+    report = report or functools.partial(say, stream=sys.stderr)
+    return lightkern.Files(paths, report=report, **vars(file_options(arguments)) | changes)
 
 
 def add_device_flag(parser: argparse.ArgumentParser) -> None:
@@ -74,11 +81,3 @@ def load_model(arguments: argparse.Namespace) -> "TextClassifier":
     if getattr(arguments, "abstain_below", None) is not None:
         classifier.abstain_below = arguments.abstain_below
     return classifier
-
-
-def portions(texts: list[str], classifier: "TextClassifier") -> Iterator[slice]:
-    """Slices whose probabilities fit in a few megabytes, however many classes there are."""
-    from lightkern.models.base import rows_at_once
-
-    size = rows_at_once(len(classifier.classes_))
-    return (slice(start, start + size) for start in range(0, len(texts), size))

@@ -4,9 +4,9 @@ import argparse
 import time
 
 import lightkern
-from lightkern.cli.arguments import add_file_flags, add_running_flags
+from lightkern.cli.arguments import add_file_flags, add_running_flags, files
 from lightkern.cli.console import say
-from lightkern.cli.deriving import check_out, files
+from lightkern.cli.deriving import check_out
 from lightkern.cli.train import add_training_flags, chosen_settings
 from lightkern.text.display import printable
 

@@ -5,9 +5,8 @@ import sys
 from typing import Any
 
 import lightkern
-from lightkern.cli.arguments import add_device_flag, add_file_flags, count, number
+from lightkern.cli.arguments import add_device_flag, add_file_flags, count, files, number
 from lightkern.cli.console import say
-from lightkern.cli.deriving import files
 from lightkern.cli.output import output_stream
 from lightkern.cli.train import add_training_flags, chosen_settings
 from lightkern.text.display import as_json, counted, printable, shown_label

@@ -57,8 +57,9 @@ def output_stream(path: str | None) -> Iterator[TextIO]:
 
 
 class Writer:
-    def __init__(self, stream: TextIO, format: str, multi_label: bool, top_k: int | None) -> None:
+    def __init__(self, stream: TextIO, format: str, multi_label: bool, top_k: int | None, abstain_below: float) -> None:
         self._stream, self._format, self._multi_label, self._top_k = stream, format, multi_label, top_k
+        self._least_shown = abstain_below if multi_label else 0  # with one label a text, the rest are only runners-up
         self._label_cell = functools.cache(printable if format == "plain" else self._table_cell)
         self._to_terminal = stream.isatty()
         if format in ("csv", "tsv"):
@@ -90,7 +91,9 @@ class Writer:
 
     def _cells(self, text: str, label: Any, probability: Any, ranked: Ranked) -> list[str]:
         if self._top_k:
-            cells = [cell for name, chance in ranked for cell in (self._label_cell(name), f"{chance:.4f}")]
+            cells = []
+            for name, chance in ranked:
+                cells += [self._label_cell(name) if chance >= self._least_shown else "", f"{chance:.4f}"]
             return ["", *cells[1:]] if label is None else cells
         if self._multi_label:
             return [self._label_cell(",".join(map(str, label))), ",".join(f"{each:.4f}" for each in probability)]

@@ -9,19 +9,13 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from lightkern.cli.arguments import (
-    add_file_flags,
-    add_saved_model,
-    count,
-    file_options,
-    load_model,
-    portions,
-)
+from lightkern.cli.arguments import add_file_flags, add_saved_model, count, file_options, load_model
 from lightkern.cli.console import say
 from lightkern.cli.output import OUTPUT_FORMATS, Answer, Writer, output_format, output_stream
 from lightkern.text.files.options import FileError, FileOptions
 
 if TYPE_CHECKING:
+    from lightkern.bulk import Answered
     from lightkern.classifier import TextClassifier
 
 
@@ -37,10 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lightkern.bulk import answered
     from lightkern.inputs import MOST_CHARACTERS
     from lightkern.text.files.reader import Reader
 
     options, format = file_options(arguments), arguments.output_format or output_format(arguments.out)
+    if arguments.out and _is_the_input(arguments.out, arguments.file):
+        raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
     with contextlib.ExitStack() as cleanup:
         reader = None
         if arguments.file == "-":
@@ -49,19 +46,27 @@ def run(arguments: argparse.Namespace) -> int:
             reader = cleanup.enter_context(
                 Reader(arguments.file, options, labelled=False, longest_text=MOST_CHARACTERS)
             )
-            if arguments.out and os.path.exists(arguments.out) and os.path.samefile(arguments.out, arguments.file):
-                raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
             to_terminal = sys.stdout.isatty() and not arguments.out
             batches = (batch.texts for batch in (reader if to_terminal else reader.with_progress()))
         classifier = load_model(arguments)
         top_k = arguments.top_k and min(arguments.top_k, len(classifier.classes_))
-        writer = Writer(cleanup.enter_context(output_stream(arguments.out)), format, classifier.multi_label_, top_k)
+        stream = cleanup.enter_context(output_stream(arguments.out))
+        writer = Writer(stream, format, classifier.multi_label_, top_k, classifier.abstain_below or 0)
         for texts in batches:
-            for part in portions(texts, classifier):
-                writer.write(_answers(classifier, texts[part], top_k))
+            for portion in answered(classifier, texts):
+                writer.write(_answers(classifier, portion, top_k))
     if reader:
         say(reader.summary(), sys.stderr)
     return 0
+
+
+def _is_the_input(out: str, file: str) -> bool:
+    try:
+        return os.path.isfile(out) and os.path.samestat(
+            os.stat(out), os.stat(sys.stdin.fileno() if file == "-" else file)
+        )
+    except OSError:  # reading will say what is wrong
+        return False
 
 
 def arriving_lines(options: FileOptions) -> Iterator[list[str]]:
@@ -79,18 +84,11 @@ def arriving_lines(options: FileOptions) -> Iterator[list[str]]:
         raise FileError(f"standard input: {error}") from error
 
 
-def _answers(classifier: "TextClassifier", texts: list[str], top_k: int | None) -> Iterator[Answer]:
+def _answers(classifier: "TextClassifier", portion: "Answered", top_k: int | None) -> Iterator[Answer]:
     from lightkern.calibration import likeliest
 
-    probabilities = classifier.predict_proba(texts)
-    decided: Any = classifier.decide(probabilities)
     ranked: Any = itertools.repeat(())
     if top_k:
-        columns, values = likeliest(probabilities, top_k)
+        columns, values = likeliest(portion.probabilities, top_k)
         ranked = map(zip, classifier.classes_[columns].tolist(), values.tolist())
-    if classifier.multi_label_:
-        column = {label: index for index, label in enumerate(classifier.classes_.tolist())}
-        chances = [[probabilities.item(row, column[label]) for label in labels] for row, labels in enumerate(decided)]
-    else:
-        decided, chances = decided.tolist(), probabilities.max(axis=1).tolist()
-    return zip(texts, decided, chances, ranked, strict=False)
+    return zip(portion.texts, portion.labels, portion.chances, ranked, strict=False)

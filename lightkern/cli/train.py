@@ -1,6 +1,7 @@
 """Train a classifier on labelled texts, and save it."""
 
 import argparse
+import dataclasses
 import os
 import sys
 import time
@@ -13,11 +14,6 @@ from lightkern.text.display import counted, printable
 
 if TYPE_CHECKING:
     from lightkern.ranks import Ranks
-
-_SETTINGS = (
-    *("model", "device", "epochs", "batch_size", "learning_rate", "validation_fraction", "random_state"),
-    *("class_weight", "max_length", "precision", "accumulation", "abstain_below", "frozen"),
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,14 +41,17 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     add("--validation-fraction", type=fraction, metavar="F", help="the share of rows held out; 0 for none")
     add("--random-state", "--seed", type=seed, metavar="N", help="the same seed gives the same model (default: 0)")
     add("--class-weight", type=_class_weights, metavar="WEIGHTS", help="balanced, or such as spam=5,ham=1")
-    add("--max-length", type=count, metavar="N", help="the most tokens read of each text")
+    add("--max-length", type=count, metavar="N", help="the most tokens that an encoder reads of each text")
     add("--precision", choices=("auto", "bfloat16", "float32"), help="of an encoder's matrix products")
     add("--frozen", action="store_const", const=True, help="train only a head on the encoder, which takes seconds")
     add("--accumulation", type=count, metavar="N", help="batches whose gradients make one step")
 
 
 def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _SETTINGS if (value := getattr(arguments, name, None)) is not None}
+    from lightkern.settings import Settings
+
+    names = [field.name for field in dataclasses.fields(Settings)]
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
 def run(arguments: argparse.Namespace) -> int:

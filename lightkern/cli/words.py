@@ -2,8 +2,7 @@
 
 import argparse
 
-from lightkern.cli.arguments import add_device_flag, add_file_flags, count, load_model
-from lightkern.cli.deriving import files
+from lightkern.cli.arguments import add_device_flag, add_file_flags, count, files, load_model
 from lightkern.cli.output import output_stream
 from lightkern.text.display import as_json, printable, shown_label
 
