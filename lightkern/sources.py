@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import reprlib
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +36,11 @@ class Files:
             os.stat(path)  # or the last shard's name would be found to be wrong an hour later
 
     def batches(self, labelled: bool = True, known_labels: Collection[str] = ()) -> Iterator["Batch"]:
+        from lightkern.text.files.labels import twice_spelt
         from lightkern.text.files.reader import Reader
 
+        spellings: dict[str, None] = {}  # an ordered set
+        said = set()
         for path in self.paths:
             options: dict[str, Any] = {"labelled": labelled, "known_labels": known_labels}
             with Reader(path, self.options, longest_text=MOST_CHARACTERS, **options) as reader:
@@ -45,6 +49,13 @@ class Files:
                 self._report(reader.summary())
             else:
                 reader.warn()
+            spellings |= dict.fromkeys(reader.classes)
+            said.add(twice_spelt(reader.classes))
+        if (message := twice_spelt(spellings)) and message not in said:
+            if self._report:
+                self._report(f"Note: across the files, {message}")
+            else:
+                warnings.warn(f"across the files, {message}", stacklevel=2)
 
 
 def text_batches(source: Any) -> Iterable[list[str]]:

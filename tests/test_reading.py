@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lightkern.sources import Files
 from lightkern.text.files import lines, reader
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.reader import Reader, read_labelled
@@ -261,9 +262,56 @@ def test_errors_name_the_file_and_the_cause(saved, name, content, options, messa
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_other_encodings(saved, encoding):
-    assert read_labelled(saved(CLEAN.encode(encoding)), encoding=encoding) == (TEXTS, LABELS)
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-8-sig", "cp1252"])
+def test_other_encodings(saved, encoding, end, small_batches):
+    assert read_labelled(saved(CLEAN.replace("\r\n", end).encode(encoding)), encoding=encoding) == (TEXTS, LABELS)
+    texts = ["long " * 99 + "line", *TEXTS, ""]
+    assert texts_of(saved((end.join(texts) + end).encode(encoding), "a.txt"), encoding=encoding) == texts
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("content", ["text,label\ngood,up\n", "\ngood film\n", "good"])
+def test_utf_16_without_a_mark_is_refused(saved, encoding, content):
+    with pytest.raises(FileError, match="line 1 is not utf-8.*--encoding utf-16-le"):
+        texts_of(saved(content.encode(encoding), "a.txt"))
+
+
+@pytest.mark.parametrize("rows", [[[1, 0, 0], [0, 1, 1]], [[1, 0], [0, 1]], [[1.0, 0.0]], [[True, False]]], ids=str)
+def test_one_hot_labels_are_refused(saved, rows):
+    for content, options in [
+        ("\n".join(json.dumps({"text": "a b", "labels": row}) for row in rows), {}),
+        (delimited([HEADER, *(["a b", row] for row in rows)]), {}),
+        (delimited([HEADER, *(["a b", ";".join(map(str, row))] for row in rows)]), {"label_separator": ";"}),
+    ]:
+        with pytest.raises(FileError, match="one-hot"):
+            read_labelled(saved(content), **options)
+
+
+def test_classes_may_be_numbered_0_and_1(saved):
+    path = saved(delimited([HEADER, ["a b", [0, 1]], ["c d", [1]], ["e f", []]]))
+    assert read_labelled(path).labels == [["0", "1"], ["1"], []]
+
+
+def test_json_keys_that_change_on_the_way(saved):
+    start = '{"id": 1, "text": "a b", "label": "x"}\n' * 300
+    path = saved(start + '{"Text": "c d", "LABEL": "y"}', "a.jsonl")
+    assert read_labelled(path) == (["a b"] * 300 + ["c d"], ["x"] * 300 + ["y"])
+    assert texts_of(path)[-1] == "c d"
+    with pytest.raises(FileError, match="row 301 has no key 'text', but has 'body'"):
+        texts_of(saved(start + '{"id": 2, "body": "c d"}', "a.jsonl"))
+    reader = Reader(saved(start + '{"id": 2}', "a.jsonl"), labelled=False)
+    assert reader.read().texts[-1] == ""
+    assert "no text in 1 row" in reader.summary()
+
+
+def test_labels_that_differ_only_in_case_between_files_are_named(saved):
+    paths = [saved(f"text,label\na b,{label}\n", f"{number}.csv") for number, label in enumerate(["pos", "Pos"])]
+    with pytest.warns(UserWarning, match="across the files, 'pos' and 'Pos' are spelled differently"):
+        list(Files(paths).batches())
+    said = []
+    list(Files(paths, report=said.append).batches())
+    assert "'pos' and 'Pos'" in said[-1]
 
 
 def test_long_texts(saved, monkeypatch):

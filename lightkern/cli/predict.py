@@ -77,7 +77,7 @@ def arriving_lines(options: FileOptions) -> Iterator[list[str]]:
         raise ValueError("standard input is read as one text a line; for a table give a FILE, which may be /dev/stdin")
     try:
         for lines in line_blocks(sys.stdin.buffer.read1, options.encoding, errors="replace"):  # type: ignore[union-attr]
-            if any("\ufffd" in line for line in lines):
+            if any("\ufffd" in line or "\0" in line for line in lines):
                 warnings.warn(f"some of the input is not {options.encoding}; name its --encoding", stacklevel=1)
             yield lines
     except FileError as error:

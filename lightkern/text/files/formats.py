@@ -13,7 +13,7 @@ from typing import Any
 from lightkern.text.files.binary import ParquetTable, workbook_table
 from lightkern.text.files.delimited import DELIMITERS, find_dialect, row_blocks
 from lightkern.text.files.json_lines import JsonTable
-from lightkern.text.files.lines import file_line_blocks
+from lightkern.text.files.lines import line_blocks
 from lightkern.text.files.options import FileOptions
 from lightkern.text.files.table import Row, Table, peek
 
@@ -35,7 +35,7 @@ def open_table(file: io.BufferedReader, path: Path, options: FileOptions, labell
             stream.seek(0)
         return ParquetTable(stream) if format == "parquet" else workbook_table(stream, options)
 
-    sample, blocks = peek(file_line_blocks(stream.read, options.encoding), _SAMPLE_LINES, len)
+    sample, blocks = peek(line_blocks(stream.read, options.encoding, is_file=True), _SAMPLE_LINES, len)
     format = format or _text_format(sample, path)
     if format == "jsonl":
         return JsonTable(blocks)

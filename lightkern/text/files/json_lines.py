@@ -2,11 +2,13 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lightkern.text.display import quoted
+from lightkern.text.files.header import plain_name
 from lightkern.text.files.options import FileError
-from lightkern.text.files.table import HEAD_ROWS, Block, Row, Table, as_cell, peek
+from lightkern.text.files.table import HEAD_ROWS, Block, Cell, Row, Table, as_cell, peek
 
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).decode  # numbers stay as typed
 
@@ -16,6 +18,7 @@ class JsonTable(Table):
         lines, self._line_blocks = peek(line_blocks, HEAD_ROWS // 4, len)
         records = _records(lines, 1)[1]
         self._keys = list(dict.fromkeys(key for record in records for key in record))[:HEAD_ROWS]
+        self._key_sets = set(map(frozenset, records))
         head: list[Row] = [[as_cell(record.get(key)) for key in self._keys] for record in records]
         super().__init__("jsonl", iter([head]), self._keys)
 
@@ -24,10 +27,32 @@ class JsonTable(Table):
         for lines in self._line_blocks:
             numbers, records = _records(lines, first)
             first += len(lines)
-            values: Iterator[list[Any]] = (
-                [record.get(self._keys[position]) for record in records] for position in positions
-            )
-            yield numbers, [cells if set(map(type, cells)) == {str} else list(map(as_cell, cells)) for cells in values]
+            columns = [_cells(records, self._keys[position]) for position in positions]
+            if len(columns) == 1 and not all(columns[0]):  # with labels, rows with no text are skipped and counted
+                self._check_not_renamed(self._keys[positions[0]], numbers, records)
+            yield numbers, columns
+
+    def _check_not_renamed(self, key: str, numbers: Sequence[int], records: list[dict[str, Any]]) -> None:
+        """A record may leave out an empty text, but then it has no key that the first ones with a text lack."""
+        usual = set().union(*(keys for keys in self._key_sets if key in keys))
+        for number, record in zip(numbers, records, strict=True):
+            if _spelling(key, record) not in record and (new := record.keys() - usual):
+                raise FileError(
+                    f"row {number} has no key {quoted(key)}, but has {quoted(min(new))}; "
+                    "give the text the same key in every row"
+                )
+
+
+def _cells(records: list[dict[str, Any]], key: str) -> list[Cell]:
+    values: list[Any] = [record.get(key) for record in records]
+    if set(map(type, values)) == {str}:
+        return values
+    return [as_cell(record.get(_spelling(key, record))) for record in records]
+
+
+def _spelling(key: str, record: dict[str, Any]) -> str:
+    """`key` as this record has it, which may be "Text" for "text"."""
+    return key if key in record else next((other for other in record if plain_name(other) == plain_name(key)), key)
 
 
 def _records(lines: list[str], first: int) -> tuple[Any, list[dict[str, Any]]]:

@@ -12,6 +12,8 @@ Label = str | tuple[str, ...]
 
 _ITEM = r"""'[^']*'|"[^"]*"|-?\d++"""
 _WRITTEN_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})[\s,]*+)*+\]")  # as pandas, NumPy or JSON writes one into a cell
+_BIT = r"""['"]?(?:[01](?:\.0*)?|true|false)['"]?"""
+_ONE_HOT = re.compile(rf"[\[(]\s*{_BIT}(?:[\s,]+{_BIT})+\s*[\])]", re.IGNORECASE)
 _MAX_REMEMBERED = 100_000
 
 
@@ -22,13 +24,26 @@ class LabelParser(dict[Cell, Label | None]):
         self.whole_cells = separator in ("none", "")
         self.separator = None if self.whole_cells else separator
         self.saw_several = False
+        self.all_one_hot = True  # of the cells so far that hold a label
 
     def __missing__(self, cell: Cell) -> Label | None:
         if len(self) > _MAX_REMEMBERED:
             self.clear()
         label = self[cell] = self._parse(cell)
         self.saw_several |= isinstance(label, tuple)
+        if label and self.all_one_hot:
+            self.all_one_hot = self._is_one_hot(cell)
         return label
+
+    def _is_one_hot(self, cell: Cell) -> bool:
+        """Whether it is a list of only 0s and 1s. One such cell may name the classes 0 and 1; a whole file does not."""
+        if isinstance(cell, tuple):
+            cell = f"[{','.join(cell)}]"
+        elif self.whole_cells:
+            return False
+        elif self.separator:
+            cell = f"[{cell.strip('[]() ').replace(self.separator, ',')}]"
+        return bool(_ONE_HOT.fullmatch(cell.strip()))
 
     def _parse(self, cell: Cell) -> Label | None:
         if isinstance(cell, tuple):

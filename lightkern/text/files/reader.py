@@ -55,6 +55,7 @@ class Reader:
         self._first_skipped: dict[str, int] = {}
         self._first_rows: dict[str, int] = {}  # of each label
         self._labels_checked = 0
+        self._empty_texts = 0  # of those that were kept
         self._longest_text = longest_text
         self._known_labels = set(known_labels)
         self._parser = LabelParser(options.label_separator)
@@ -85,6 +86,8 @@ class Reader:
                 batch = Batch(_texts(numbers, texts, self._longest_text), [])
                 if label_cells:
                     batch = self._labelled(numbers, batch.texts, list(map(self._parser.__getitem__, label_cells[0])))
+                else:
+                    self._empty_texts += batch.texts.count("")
                 self.rows += len(batch.texts)
                 if batch.texts:
                     yield batch
@@ -124,6 +127,8 @@ class Reader:
             kind = counted(len(self.classes), "class", "classes") + ", several a row" * self.multi_label
             lines.append(f"{kind}: {', '.join(common)}{', ...' * (len(self.classes) > len(common))}")
             lines += [f"Note: {doubt}" for doubt in doubts(self.classes)]
+        if self._empty_texts:
+            lines.append(f"Note: no text in {counted(self._empty_texts, 'row')}")
         if self.skipped:
             lines.append(f"Skipped {counted(self.skipped.total(), 'row')}: {self._skipped_summary()}")
         return "\n".join(lines)
@@ -205,6 +210,11 @@ class Reader:
 
     def _check_labels(self) -> None:
         self._labels_checked = len(self.classes)
+        if self.classes and self._parser.all_one_hot:
+            raise FileError(
+                "the labels are lists of 0s and 1s, as in one-hot encoding; give the names or numbers of the classes "
+                'that apply, such as ["sport", "news"] or [0, 2] in place of [1, 0, 1]'
+            )
         if self.multi_label or self._parser.whole_cells or self._table.format == "fasttext":
             return
         if joined := find_joined(self.classes, self._known_labels):
