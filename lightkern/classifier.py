@@ -23,7 +23,7 @@ from lightkern.progress import progress
 from lightkern.ranks import together
 from lightkern.resuming import Checkpoints
 from lightkern.settings import Settings
-from lightkern.sources import batches_to_judge, text_batches
+from lightkern.sources import Files, batches_to_judge, text_batches
 from lightkern.text.subwords import cuts_reported_once
 from lightkern.training import Epoch
 
@@ -75,6 +75,8 @@ class TextClassifier(Settings):
         with together() as ranks:
             saving = None if checkpoint is None else Checkpoints(checkpoint, resume, checkpoint_seconds, ranks=ranks)
             self._fitted = Fitting(self, ranks).fit((texts, labels, sample_weight), validation_data, saving, on_epoch)
+        if isinstance(texts, Files):
+            self._fitted.columns = texts.chosen_columns
         return self
 
     def partial_fit(self, texts: Any, labels: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -178,6 +180,7 @@ class TextClassifier(Settings):
     def score(self, texts: Any, labels: Any = None, sample_weight: Any = None) -> float:
         """The share of texts predicted exactly right. An abstention counts as wrong. It takes what `fit` takes."""
         right, total = 0.0, 0.0
+        texts = Files.preferring(self._learnt().columns, texts, labelled=labels is None)
         for batch, given, weights in batches_to_judge((texts, labels, sample_weight), self.classes_, self.multi_label_):
             pairs = zip(as_list(self.predict(batch), "texts"), given.rows, strict=True)
             hits = [set(mine) == set(theirs) if given.multi_label else mine == theirs for mine, theirs in pairs]
@@ -191,6 +194,7 @@ class TextClassifier(Settings):
         `fit` takes."""
         from lightkern.evaluation import Evaluation
 
+        texts = Files.preferring(self._learnt().columns, texts, labelled=labels is None)
         evaluation = Evaluation(self.classes_, self.multi_label_)
         with cuts_reported_once():
             for batch, given, _ in batches_to_judge((texts, labels, None), self.classes_, self.multi_label_):
@@ -210,7 +214,8 @@ class TextClassifier(Settings):
 
     def _chunks(self, texts: Any) -> Iterator[list[str]]:
         """At least one run of texts, each short enough to bound the logits' memory and to keep a bar moving."""
-        batches, fitted = text_batches(texts), self._learnt()
+        fitted = self._learnt()
+        batches = text_batches(Files.preferring(fitted.columns, texts, labelled=False))
         size = min(fitted.model.texts_a_call, rows_at_once(len(fitted.classes)))
         total = len(batches[0]) if isinstance(batches, tuple) else None
         if total is not None and total <= size:
@@ -348,7 +353,13 @@ def distill(teacher: Any, texts: Any, labelled: Any = None, **settings: Any) -> 
         raise ValueError("a student takes no class_weight, since its texts have no classes; give it to the teacher")
     if isinstance(teacher, str | os.PathLike):
         teacher = load(teacher, student.device)
-    return student.fit(TaughtCorpus(teacher, texts, labelled))
+    columns = teacher._learnt().columns if isinstance(teacher, TextClassifier) else {}
+    texts, labelled = (
+        Files.preferring(columns, texts, labelled=False),
+        Files.preferring(columns, labelled, labelled=True),
+    )
+    student.fit(TaughtCorpus(teacher, texts, labelled))._learnt().columns = columns
+    return student
 
 
 def _check_count(name: str, value: Any, least: int = 1) -> None:

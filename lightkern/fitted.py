@@ -1,7 +1,7 @@
 """All that a classifier has learnt, and how that becomes JSON values and host arrays."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Fitted:
     calibration: Calibration
     history: list[dict[str, Any]]
     ranks: Ranks = ALONE  # that trained it, and each hold a copy
+    columns: dict[str, str] = field(default_factory=dict)  # the "text" and "label" that were chosen in its files
 
     def __post_init__(self) -> None:
         self._for_forks = None if self.device.survives_fork else self.export()
@@ -58,7 +59,7 @@ class Fitted:
             "classes": self.classes.tolist(),
             "class_dtype": self.classes.dtype.str,
             "history": self.history,
-        }
+        } | ({"columns": self.columns} if self.columns else {})
         arrays = {
             f"calibration.{name}": values for name, values in vars(self.calibration).items() if values is not None
         }
@@ -76,7 +77,8 @@ class Fitted:
         calibration = Calibration.restore(_group(arrays, "calibration."), len(classes))
         model = model_class(config["kind"]).restore(config["model"], _group(arrays, "model."), len(classes), device)
         history = [dict(entry) for entry in config["history"]]
-        return cls(config["kind"], model.eval(), device, classes, calibration, history)
+        columns = dict(config.get("columns", {}))
+        return cls(config["kind"], model.eval(), device, classes, calibration, history, columns=columns)
 
 
 def _group(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:

@@ -1,5 +1,7 @@
 """Texts that need not fit in memory, as a stream of batches: from a path, a list of paths, or any iterable."""
 
+import copy
+import dataclasses
 import functools
 import itertools
 import os
@@ -32,8 +34,21 @@ class Files:
 
         self.paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         self.options, self._report = FileOptions(**options), report
+        self.chosen_columns: dict[str, str] = {}  # the names of those that the options gave, once a file is read
         for path in self.paths:
             os.stat(path)  # or the last shard's name would be found to be wrong an hour later
+
+    @staticmethod
+    def preferring(columns: Mapping[str, str], source: Any, labelled: bool) -> Any:
+        """`source`, which will use these columns if it is files that have them. Without labels, a `str` is a text."""
+        if not columns:
+            return source
+        first, source = _peek(source)
+        kinds = (Files, os.PathLike, str) if labelled else (Files, os.PathLike)
+        if isinstance(source, kinds) or isinstance(first, kinds):
+            source = copy.copy(_files(source))
+            source.options = dataclasses.replace(source.options, trained_on=columns)
+        return source
 
     def batches(self, labelled: bool = True, known_labels: Collection[str] = ()) -> Iterator["Batch"]:
         from lightkern.text.files.labels import twice_spelt
@@ -44,6 +59,7 @@ class Files:
         for path in self.paths:
             options: dict[str, Any] = {"labelled": labelled, "known_labels": known_labels}
             with Reader(path, self.options, longest_text=MOST_CHARACTERS, **options) as reader:
+                self.chosen_columns = reader.chosen_columns | self.chosen_columns
                 yield from reader.with_progress()
             if self._report:
                 self._report(reader.summary())

@@ -75,6 +75,23 @@ def test_train_eval_predict(run, data, tmp_path):
     assert [line.split("\t")[0] for line in lines] == [label for _, label in ROWS]
 
 
+@pytest.mark.parametrize("flags", [("answer", "urgent"), (2, 4)])
+def test_a_model_remembers_the_columns_that_were_chosen(run, data, tmp_path, flags):
+    rows = [("what now", text, "007", label) for text, label in ROWS]
+    wide, model = write_csv(tmp_path / "wide.csv", rows, ("text", "answer", "label", "urgent")), tmp_path / "model"
+    run("train", wide, "--out", model, "--text-column", flags[0], "--label-column", flags[1])
+    run("quantize", model, "--out", tmp_path / "small")
+    run("distill", model, wide, "--out", tmp_path / "student")
+    labels = [label for _, label in ROWS]
+    for folder in (model, tmp_path / "small", tmp_path / "student"):
+        for path in (wide, data):
+            assert "Accuracy 1.0000" in run("eval", folder, path).out
+            assert [line.split("\t")[0] for line in run("predict", folder, path).out.splitlines()] == labels
+    assert "Accuracy 0.3333" in run("eval", model, wide, "--label-column", "label").out
+    assert lk.load(model).score(str(wide)) == 1
+    assert lk.load(model).predict(wide).tolist() == labels
+
+
 def test_every_setting_has_a_flag(run, data, tmp_path):
     settings = {"model": "bag", "device": "cpu", "epochs": 3, "batch_size": 8, "learning_rate": 0.05}
     settings |= {"validation_fraction": 0.2, "random_state": 7, "class_weight": "NA=2, -1=0.5", "abstain_below": 0.1}

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import itertools
 import os
 import sys
@@ -38,6 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     options, format = file_options(arguments), arguments.output_format or output_format(arguments.out)
     if arguments.out and _is_the_input(arguments.out, arguments.file):
         raise ValueError(f"--out {arguments.out} would replace the texts; give another name")
+    classifier = load_model(arguments)
+    options = dataclasses.replace(options, trained_on=classifier._learnt().columns)
     with contextlib.ExitStack() as cleanup:
         reader = None
         if arguments.file == "-":
@@ -48,7 +51,6 @@ def run(arguments: argparse.Namespace) -> int:
             )
             to_terminal = sys.stdout.isatty() and not arguments.out
             batches = (batch.texts for batch in (reader if to_terminal else reader.with_progress()))
-        classifier = load_model(arguments)
         top_k = arguments.top_k and min(arguments.top_k, len(classifier.classes_))
         stream = cleanup.enter_context(output_stream(arguments.out))
         writer = Writer(stream, format, classifier.multi_label_, top_k, classifier.abstain_below or 0)

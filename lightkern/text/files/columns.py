@@ -1,5 +1,6 @@
 """Choose the text and label columns: as the user says, else by name, else by what they hold."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -42,15 +43,18 @@ def find_layout(table: Table, options: FileOptions, labelled: bool) -> Layout:
     width = _width(names, rows)
     if names is not None:
         names = names + [""] * (width - len(names))
-    columns = _Columns(names, [column(rows, position) for position in range(width)], labelled)
+    columns = _Columns(names, rows, width, labelled)
 
     text = columns.given(options.text_column, "--text-column")
     label = columns.given(options.label_column, "--label-column")
     if text is not None and text == label:
         raise columns.error("the text and the label cannot be the same column")
     if text is None:
-        named_labels = columns.named(LABEL_NAMES, None) if label is None else [label]
-        text = columns.only("text", columns.named(TEXT_NAMES, label) or columns.like_text(named_labels))
+        text = columns.remembered(options.trained_on.get("text"), label)
+    if label is None:
+        label = columns.remembered(options.trained_on.get("label"), text)
+    if text is None:
+        text = columns.text(label)
     if label is None and labelled:
         label = columns.only("label", columns.named(LABEL_NAMES, text) or columns.like_labels(text))
     return Layout(names, width, skip, text, label if labelled else None)
@@ -58,17 +62,24 @@ def find_layout(table: Table, options: FileOptions, labelled: bool) -> Layout:
 
 def _width(names: list[str] | None, rows: list[Row]) -> int:
     usual = usual_width(rows)
+    if names is not None and usual <= len(names):
+        return len(names)
     if names is None:
         return usual
     ends_in_separators = all(len(row) == usual and not filled(row[len(names) :]) for row in rows if filled(row))
-    return max(usual, len(names)) if ends_in_separators else len(names)
+    return usual if ends_in_separators else len(names)
 
 
 @dataclass(frozen=True)
 class _Columns:
     names: list[str] | None
-    cells: list[list[Cell]]
+    rows: list[Row]
+    width: int
     labelled: bool
+
+    @functools.cached_property
+    def cells(self) -> list[list[Cell]]:
+        return [column(self.rows, position) for position in range(self.width)]
 
     def given(self, choice: str | int | None, flag: str) -> int | None:
         if choice is None:
@@ -80,9 +91,23 @@ class _Columns:
                     raise self.error(f"{len(found)} columns are called {quoted(choice)}")
                 if found:
                     return found[0]
-        if str(choice).isdecimal() and 1 <= int(choice) <= len(self.cells):
+        if str(choice).isdecimal() and 1 <= int(choice) <= self.width:
             return int(choice) - 1
         raise self.error(f"there is no column {quoted(choice)} for {flag}")
+
+    def remembered(self, name: str | None, taken: int | None) -> int | None:
+        """The column that a model was trained on, if this file has it too."""
+        found = self.named(({plain_name(name)},), taken) if name else []
+        return self.given(name, "the model") if found else None
+
+    def text(self, label: int | None) -> int:
+        if best := self.named(TEXT_NAMES[:1], label):
+            return self.only("text", best)
+        like_text = self.like_text(self.named(LABEL_NAMES, None) if label is None else [label])
+        text = self.only("text", self.named(TEXT_NAMES, label) or like_text)
+        if self.names and text not in like_text and self.cells[text]:  # "review" may hold ids, or verdicts
+            raise self.error(f"the column {quoted(self.names[text])} does not look like the texts")
+        return text
 
     def named(self, ranks: tuple[set[str], ...], taken: int | None) -> list[int]:
         for known in ranks:

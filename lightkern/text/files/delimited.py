@@ -15,7 +15,7 @@ DELIMITERS = "\t,;|"
 
 
 class Dialect(NamedTuple):
-    has_header: bool  # whether splitting this way reveals well-known column names
+    header: Row | None  # the row of well-known column names, if splitting this way reveals one
     evenness: float  # the share of rows that have `width` cells
     width: int
     delimiter: str
@@ -39,10 +39,10 @@ def find_dialect(lines: list[str], delimiters: str, options: FileOptions) -> Dia
             width = usual_width(rows) if header is None else len(rows[0])
             if header is not None or width > 1:
                 evenness = sum(len(row) == width for row in rows) / len(rows)
-                dialects.append(Dialect(header is not None, evenness, width, delimiter))
-                if dialects[-1][:2] == (True, 1):
+                dialects.append(Dialect(None if header is None else rows[0], evenness, width, delimiter))
+                if header is not None and evenness == 1:
                     return dialects[-1]
-    return max(dialects, key=lambda dialect: (dialect.has_header, dialect.evenness), default=None)
+    return max(dialects, key=lambda dialect: (dialect.header is not None, dialect.evenness), default=None)
 
 
 def row_blocks(line_blocks: Iterator[list[str]], delimiter: str, width: int) -> Iterator[list[Row]]:

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from lightkern.text.files.binary import ParquetTable, workbook_table
-from lightkern.text.files.delimited import DELIMITERS, find_dialect, row_blocks
+from lightkern.text.files.delimited import DELIMITERS, Dialect, find_dialect, row_blocks
+from lightkern.text.files.header import TEXT_NAMES, plain_name
 from lightkern.text.files.json_lines import JsonTable
 from lightkern.text.files.lines import line_blocks
-from lightkern.text.files.options import FileOptions
+from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import Row, Table, peek
 
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
@@ -63,18 +64,29 @@ def _delimited_table(
     """None for plain lines. A file with no labels may well be those, whose commas must not be taken for columns."""
     dialect = find_dialect(sample, "\t" if options.format == "tsv" else DELIMITERS, options)
     if dialect and not labelled and options.text_column is None and not options.header:
-        if format is None and dialect.has_header:
-            is_table = dialect.width > 1 and dialect.evenness > 0.5
+        if format is None and dialect.header is not None:
+            is_table = dialect.width > 1 and dialect.evenness > 0.5 and _heads_a_table(dialect.header, dialect, sample)
         elif format is None:
             is_table = dialect.delimiter == "\t" and dialect.evenness > 0.9
         else:
-            is_table = dialect.has_header or dialect.evenness > 0.9
+            is_table = dialect.header is not None or dialect.evenness > 0.9
         dialect = dialect if is_table else None
     if dialect is None and format is None and not options.header:
         return None
     delimiter, width = (dialect.delimiter, dialect.width) if dialect else ("\t", 1)
     name = "tsv" if delimiter == "\t" and width > 1 else "csv"
     return Table(name, row_blocks(blocks, delimiter, width), delimiter=delimiter)
+
+
+def _heads_a_table(header: Row, dialect: Dialect, sample: list[str]) -> bool:
+    """Whether a line with a well-known name is a header, and not a text such as "Question, where is my card"."""
+    if TEXT_NAMES[0].intersection(map(plain_name, header)):
+        return True
+    like_prose = all(f"{dialect.delimiter} " in line for line in sample if dialect.delimiter in line)
+    is_even = dialect.evenness > 0.9
+    if like_prose == is_even:
+        raise FileError("this could be a table or a text a line; say which with --format csv or --format lines")
+    return is_even
 
 
 def _fasttext_row(line: str) -> Row:

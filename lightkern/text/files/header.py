@@ -1,7 +1,10 @@
 """Find the row that names a table's columns, if there is one."""
 
+import enum
+import itertools
 import re
 import statistics
+from collections import Counter
 
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import Cell, Row, filled
@@ -18,7 +21,18 @@ LABEL_NAMES = (
     | {"emotion", "emotions", "polarity"},
 )
 _MAX_TITLE_ROWS = 20
-_NAME = re.compile(r"[^\W\d][^\s.!?,。！？，]{0,30}( [^\s.!?,]{1,20}){0,3}|")
+_NAME = re.compile(r"[^\W\d][^;|]{0,150}|")  # as long as a form's question; "a;b" is two labels
+_SHORT_NAME = re.compile(r"[^\W\d][^\s.!?,。！？，]{0,30}( [^\s.!?,]{1,20}){0,3}|")
+_SENTENCE_ENDS = (".", "!", "。", "！")
+
+
+class _Likeness(enum.Enum):
+    """How much a row that could be names looks like a header."""
+
+    DATA = 0
+    DOUBTFUL = 1
+    LIKELY = 2
+    SURE = 3
 
 
 def plain_name(cell: object) -> str:
@@ -31,8 +45,8 @@ def is_number(cell: Cell) -> bool:
 
 def column(rows: list[Row], position: int) -> list[Cell]:
     """The cells of one column that hold something."""
-    cells = filled([row[position] for row in rows if position < len(row)])
-    return [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+    cells = [row[position] for row in rows if position < len(row)]
+    return [cell for cell in (cell.strip() if isinstance(cell, str) else cell for cell in cells) if cell != ""]
 
 
 def named_header(rows: list[Row], options: FileOptions) -> int | None:
@@ -40,18 +54,28 @@ def named_header(rows: list[Row], options: FileOptions) -> int | None:
     if options.header is False:
         return None
     given_text, given_label = _given_name(options.text_column), _given_name(options.label_column)
-    text_names, label_names = given_text.union(*TEXT_NAMES), given_label.union(*LABEL_NAMES)
-    top = [[plain_name(cell[:100]) for cell in row] for row in rows[:_MAX_TITLE_ROWS]]
+    best_text_names = given_text | _given_name(options.trained_on.get("text")) | TEXT_NAMES[0]
+    text_names = best_text_names | TEXT_NAMES[1]
+    label_names = given_label.union(_given_name(options.trained_on.get("label")), *LABEL_NAMES)
+    top = [[plain_name(cell[:200]) for cell in row] for row in rows[:_MAX_TITLE_ROWS]]
     for index, names in enumerate(top):
         if text_names.intersection(names) and label_names.intersection(names) and not any(map(is_number, names)):
             return index
-    # One name alone may be a value, such as the label "question": it counts only at the top, in a row of names.
-    index = _first_full_row(rows)
-    names = top[index] if index < len(top) else []
-    if (given_text | given_label).intersection(names):
-        return index
-    is_known = (text_names | label_names).intersection(names)
-    return index if is_known and _could_be_names(rows[index], rows[index + 1 :]) else None
+    if (text_names | label_names).isdisjoint(itertools.chain.from_iterable(top)):
+        return None
+    # One name alone may be a value, such as the label "question": it counts only above the data, in a row of names.
+    first = _first_full_row(rows)
+    if first < len(top) and (given_text | given_label).intersection(top[first]):
+        return first
+    candidates = _rows_of_names(rows, first)
+    for index in candidates:
+        below_a_text = index > first and len(top[index]) == 1 and filled(rows[index - 1])
+        if (best_text_names | LABEL_NAMES[0]).intersection(top[index]) and not below_a_text:
+            return index
+    if first not in candidates:
+        return None
+    known = text_names | label_names if _all_match(_SHORT_NAME, rows[first]) else label_names
+    return first if known.intersection(top[first]) else None
 
 
 def find_header(rows: list[Row], options: FileOptions) -> int | None:
@@ -59,22 +83,68 @@ def find_header(rows: list[Row], options: FileOptions) -> int | None:
     index = named_header(rows, options)
     if index is not None or options.header is False:
         return index
-    index = _first_full_row(rows)
-    first, below = rows[index], rows[index + 1 :]
-    numbered = len(filled(first)) > 1 and filled(first) == [str(n) for n in range(len(filled(first)))]  # by pandas
-    if options.header or numbered:
-        return index
-    if not any(map(filled, below)) or not _could_be_names(first, below):
+    first = _first_full_row(rows)
+    cells = filled(rows[first])
+    if options.header or (len(cells) > 1 and cells == [str(n) for n in range(len(cells))]):  # as pandas numbers them
+        return first
+    likeness = {at: _likeness(rows[at], rows[at + 1 :], at == first) for at in _rows_of_names(rows, first)}
+    in_question = [at for at in likeness if likeness[at] is not _Likeness.DATA]
+    if not in_question:
         return None
-    columns = [(cell, cells) for position, cell in enumerate(first) if (cells := column(below, position))]
-    above_numbers = any(all(map(is_number, cells)) for _, cells in columns)
-    above_labels = any(2 * len(set(cells)) <= len(cells) for _, cells in columns)
-    above_sentences = any(statistics.median(map(len, cells)) > 1.5 * len(cell) for cell, cells in columns)
-    if above_numbers or (above_labels and above_sentences):
+    index = in_question[-1]
+    if sure := [at for at in in_question if likeness[at] is _Likeness.SURE]:
+        return sure[0]
+    if likeness[index] is _Likeness.LIKELY and all(likeness[at] is _Likeness.DOUBTFUL for at in in_question[:-1]):
         return index
-    if not above_sentences and len(columns) == 1:
-        return None
-    raise FileError(f"row {index + 1} could be column names or data; say which with --header or --no-header")
+    remedy = "say which with --header or --no-header"
+    if index != first:
+        remedy = "delete any rows above the header, then " + remedy
+    raise FileError(f"row {index + 1} could be column names or data; {remedy}")
+
+
+def _rows_of_names(rows: list[Row], first: int) -> list[int]:
+    """Those from `first` on that hold no number, and come before any row with a value that its column repeats."""
+    found = []
+    counts = [
+        Counter(map(str.casefold, map(str, column(rows, at)))) for at in range(max(map(len, rows[:_MAX_TITLE_ROWS])))
+    ]
+    for index in range(first, min(len(rows), _MAX_TITLE_ROWS)):
+        row = rows[index]
+        copies = rows.count(row)
+        allowed = copies if 10 * (copies - 1) < len(rows) - 1 else 1  # joined files repeat their header, but not often
+        if any(counts[at][str(cell).strip().casefold()] > allowed for at, cell in enumerate(row)):
+            break
+        if filled(row) and _all_match(_NAME, row):
+            found.append(index)
+    return found
+
+
+def _likeness(row: Row, below: list[Row], is_first: bool) -> _Likeness:
+    columns = [(str(cell).strip(), cells) for at, cell in enumerate(row) if (cells := column(below, at))]
+    is_short = _all_match(_SHORT_NAME, row)
+    if not is_first and len(filled(row)) < 2:
+        return _Likeness.DATA
+    if any((name or is_short) and all(map(is_number, cells)) for name, cells in columns) and (
+        is_first or len(below) > 2
+    ):
+        return _Likeness.SURE
+    above_sentences = any(statistics.median(map(len, cells)) > 1.5 * len(name) for name, cells in columns)
+    labels = [(name, cells) for name, cells in columns if name and 2 * len(set(cells)) <= len(cells)]
+    if len(columns) < 2 or not labels:
+        in_doubt = is_first and is_short and (above_sentences or len(columns) > 1)
+        return _Likeness.DOUBTFUL if in_doubt else _Likeness.DATA
+
+    # Here the row is a header, or the only one of its class: "Feedback,Verdict" or "Hello there,greeting".
+    stands_out = any(name[0].isupper() and not any(str(cell)[0].isupper() for cell in cells) for name, cells in labels)
+    names = [name for name, _ in columns if name]
+    if any(name.endswith(_SENTENCE_ENDS) for name in names):
+        return _Likeness.DOUBTFUL if stands_out else _Likeness.DATA
+    like_words = is_short and not any(" " in name for name in names) and len({name[0].isupper() for name in names}) == 1
+    return _Likeness.LIKELY if stands_out or (like_words and above_sentences) else _Likeness.DOUBTFUL
+
+
+def _all_match(pattern: re.Pattern[str], row: Row) -> bool:
+    return all(isinstance(cell, str) and pattern.fullmatch(cell.strip()) for cell in row)
 
 
 def _given_name(choice: str | int | None) -> set[str]:
@@ -89,13 +159,3 @@ def _first_full_row(rows: list[Row]) -> int:
     if counts and any(plain_name(cell) in TEXT_NAMES[0] for cell in rows[first]):
         return first  # as in ",text" above numbered rows
     return next((index for index, count in enumerate(counts) if count >= needed), 0)
-
-
-def _could_be_names(row: Row, below: list[Row]) -> bool:
-    """Names are a few words, not numbers or sentences, and do not turn up again in their columns."""
-    if 10 * below.count(row) < len(below):  # files that were joined repeat their header, but not often
-        below = [other for other in below if other != row]
-    return all(
-        isinstance(cell, str) and _NAME.fullmatch(cell.strip()) and cell.strip() not in column(below, position)
-        for position, cell in enumerate(row)
-    )

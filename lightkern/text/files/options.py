@@ -1,6 +1,7 @@
 """What a user can say about a file, and the error for one that cannot be read."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx", "fasttext", "lines")
 
@@ -11,7 +12,7 @@ class FileError(ValueError):
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions:
-    """Each is also a flag of the command line. What is None is worked out from the file."""
+    """Each but the last is also a flag of the command line. What is None is worked out from the file."""
 
     text_column: str | int | None = None  # a name, or a position counted from 1
     label_column: str | int | None = None
@@ -20,6 +21,7 @@ class FileOptions:
     format: str | None = None  # one of FORMATS
     encoding: str = "utf-8"
     sheet: str | None = None
+    trained_on: Mapping[str, str] = field(default_factory=dict, hash=False)  # a model's "text" and "label" columns
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):

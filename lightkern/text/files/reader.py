@@ -47,7 +47,7 @@ class Reader:
         known_labels: Collection[str] = (),
         longest_text: int = MAX_ROW_LENGTH,
     ) -> None:
-        options = options or FileOptions()
+        self._options = options = options or FileOptions()
         self.path = Path(path)
         self.rows = 0
         self.classes: Counter[str] = Counter()
@@ -73,6 +73,15 @@ class Reader:
     @property
     def multi_label(self) -> bool:
         return self._parser.saw_several
+
+    @property
+    def chosen_columns(self) -> dict[str, str]:
+        """The names of the "text" and "label" columns, for those that the options gave by name or position."""
+        if not (self.layout and (names := self.layout.names)):
+            return {}
+        choices = {"text": self._options.text_column, "label": self._options.label_column}
+        pairs = zip(choices, self.layout.positions, strict=False)
+        return {role: names[position] for role, position in pairs if choices[role] is not None and names[position]}
 
     def __enter__(self) -> Self:
         return self
