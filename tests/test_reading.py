@@ -102,6 +102,10 @@ def test_stray_quotes_in_tsv_join_no_rows(saved):
     assert read_labelled(saved("".join(f"{text}\t1\n" for text in texts), "data.tsv")).texts == texts
 
 
+def test_a_stray_carriage_return_in_csv_is_part_of_the_text(saved):
+    assert read_labelled(saved("text,label\na\rb,x\nc,y\n")) == (["a\rb", "c"], ["x", "y"])
+
+
 def test_a_first_row_of_data_is_not_taken_for_names(saved):
     rows = [["Is it on", "question"], ["It is on", "statement"], ["Is it off", "question"], ["text", "statement"]]
     assert len(read_labelled(saved(delimited(rows))).texts) == 4

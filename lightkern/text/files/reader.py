@@ -183,9 +183,10 @@ class Reader:
             self.classes.update(itertools.chain.from_iterable(labels))
         else:
             self.classes.update(labels)
-            if len(self.classes) > len(self._first_rows):
-                for label, number in zip(labels, numbers, strict=True):
-                    self._first_rows.setdefault(label, number)
+            at = 0
+            for label in itertools.islice(self.classes, len(self._first_rows), None):  # new ones, in the rows' order
+                at = labels.index(label, at)
+                self._first_rows[label] = numbers[at]
         if len(self.classes) > MAX_LABELS:
             raise FileError(f"there are over {MAX_LABELS:,} different labels; choose another --label-column")
         if len(self.classes) > 2 * self._labels_checked:

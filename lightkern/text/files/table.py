@@ -62,8 +62,10 @@ def peek(
     total = 0
     for block in blocks:
         first += block
+        if len(first) >= count:
+            break
         total += sum(map(length, block))
-        if len(first) >= count or (total > _HEAD_LENGTH and len(first) > 2):
+        if total > _HEAD_LENGTH and len(first) > 2:
             break
     return first[:count], itertools.chain([first], blocks)
 
@@ -89,5 +91,7 @@ def filled(row: Row) -> list[Cell]:
 
 
 def usual_width(rows: list[Row]) -> int:
+    if len(lengths := set(map(len, rows))) == 1 and any(map(filled, rows)):
+        return lengths.pop()
     widths = Counter(len(row) for row in rows if filled(row))
     return max(widths, key=lambda width: (widths[width], width > 1), default=1)
