@@ -173,6 +173,16 @@ def test_two_rows_that_could_each_be_the_header(saved):
         texts_of(saved(delimited([["Exported by", "Alice"], *rows])))
 
 
+@pytest.mark.parametrize("row", [["Good", "n/a"], ["Good", ""], ["A good film.", "about 5"]], ids=str)
+def test_a_gap_among_numbers_is_not_the_header(saved, row):
+    path = saved(delimited([["Feedback", "No. of stars"], row, *zip(TEXTS, range(12), strict=True)]))
+    assert texts_of(path) == [row[0], *TEXTS]
+
+
+def test_a_name_may_be_the_title_or_a_label_with_a_capital(saved):
+    assert len(texts_of(saved(delimited([["Feedback", ""], ["Feedback", "Good"], *REVIEWS])))) == len(REVIEWS)
+
+
 def test_lines_with_commas_are_not_cut(saved):
     texts = ["Question, where is my card", "My card is lost, please help", "Refund, I was charged twice", "hello"]
     assert texts_of(saved("\n".join(texts), "a.txt")) == texts

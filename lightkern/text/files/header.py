@@ -23,7 +23,8 @@ LABEL_NAMES = (
 _MAX_TITLE_ROWS = 20
 _NAME = re.compile(r"[^\W\d][^;|]{0,150}|")  # as long as a form's question; "a;b" is two labels
 _SHORT_NAME = re.compile(r"[^\W\d][^\s.!?,。！？，]{0,30}( [^\s.!?,]{1,20}){0,3}|")
-_SENTENCE_ENDS = (".", "!", "。", "！")
+_SENTENCE_END = re.compile(r"(\s\S*[.!]|[。！])$")
+_NO_NUMBER = {"n/a", "nan", "null", "inf", "infinity"}  # cells of a column of numbers, and not its name
 
 
 class _Likeness(enum.Enum):
@@ -91,10 +92,9 @@ def find_header(rows: list[Row], options: FileOptions) -> int | None:
     in_question = [at for at in likeness if likeness[at] is not _Likeness.DATA]
     if not in_question:
         return None
-    index = in_question[-1]
-    if sure := [at for at in in_question if likeness[at] is _Likeness.SURE]:
-        return sure[0]
-    if likeness[index] is _Likeness.LIKELY and all(likeness[at] is _Likeness.DOUBTFUL for at in in_question[:-1]):
+    *titles, index = in_question
+    has_rival = any(likeness[at] is not _Likeness.DOUBTFUL for at in titles)
+    if likeness[index] is _Likeness.SURE or (likeness[index] is _Likeness.LIKELY and not has_rival):
         return index
     remedy = "say which with --header or --no-header"
     if index != first:
@@ -105,42 +105,45 @@ def find_header(rows: list[Row], options: FileOptions) -> int | None:
 def _rows_of_names(rows: list[Row], first: int) -> list[int]:
     """Those from `first` on that hold no number, and come before any row with a value that its column repeats."""
     found = []
-    counts = [
-        Counter(map(str.casefold, map(str, column(rows, at)))) for at in range(max(map(len, rows[:_MAX_TITLE_ROWS])))
-    ]
-    for index in range(first, min(len(rows), _MAX_TITLE_ROWS)):
-        row = rows[index]
+    top = rows[:_MAX_TITLE_ROWS]
+    counts = [Counter(column(rows[first:], at)) for at in range(max(map(len, top)))]
+    for index in range(first, len(top)):
+        row = top[index]
         copies = rows.count(row)
         allowed = copies if 10 * (copies - 1) < len(rows) - 1 else 1  # joined files repeat their header, but not often
-        if any(counts[at][str(cell).strip().casefold()] > allowed for at, cell in enumerate(row)):
+        if any(counts[at][cell.strip() if isinstance(cell, str) else cell] > allowed for at, cell in enumerate(row)):
             break
-        if filled(row) and _all_match(_NAME, row):
+        if filled(row) and _all_match(_NAME, row) and _NO_NUMBER.isdisjoint(map(plain_name, row)):
             found.append(index)
     return found
 
 
 def _likeness(row: Row, below: list[Row], is_first: bool) -> _Likeness:
+    """A row that is not the first full one would turn those above it into titles, so it needs more to show."""
     columns = [(str(cell).strip(), cells) for at, cell in enumerate(row) if (cells := column(below, at))]
+    names = [name for name, _ in columns if name]
     is_short = _all_match(_SHORT_NAME, row)
-    if not is_first and len(filled(row)) < 2:
+    has_sentence = any(map(_SENTENCE_END.search, names))
+    if not is_first and (has_sentence or len(names) < 2 or len(below) < 3):
         return _Likeness.DATA
-    if any((name or is_short) and all(map(is_number, cells)) for name, cells in columns) and (
-        is_first or len(below) > 2
-    ):
-        return _Likeness.SURE
-    above_sentences = any(statistics.median(map(len, cells)) > 1.5 * len(name) for name, cells in columns)
+    above_sentences = any(name and statistics.median(map(len, cells)) > 1.5 * len(name) for name, cells in columns)
+    if any((name or is_short) and sum(map(is_number, cells)) > 0.9 * len(cells) for name, cells in columns):
+        return _Likeness.SURE if not has_sentence and (is_first or above_sentences) else _Likeness.DOUBTFUL
     labels = [(name, cells) for name, cells in columns if name and 2 * len(set(cells)) <= len(cells)]
     if len(columns) < 2 or not labels:
         in_doubt = is_first and is_short and (above_sentences or len(columns) > 1)
         return _Likeness.DOUBTFUL if in_doubt else _Likeness.DATA
 
-    # Here the row is a header, or the only one of its class: "Feedback,Verdict" or "Hello there,greeting".
-    stands_out = any(name[0].isupper() and not any(str(cell)[0].isupper() for cell in cells) for name, cells in labels)
-    names = [name for name, _ in columns if name]
-    if any(name.endswith(_SENTENCE_ENDS) for name in names):
+    # The row is a header, or the only one of its class: "Feedback,Verdict" or "Hello there,greeting".
+    stands_out = any(_has_the_only_capital(name, cells) for name, cells in labels)
+    if has_sentence:
         return _Likeness.DOUBTFUL if stands_out else _Likeness.DATA
     like_words = is_short and not any(" " in name for name in names) and len({name[0].isupper() for name in names}) == 1
     return _Likeness.LIKELY if stands_out or (like_words and above_sentences) else _Likeness.DOUBTFUL
+
+
+def _has_the_only_capital(name: str, labels: list[Cell]) -> bool:
+    return name[0].isupper() and name.lower() not in labels and not any(str(label)[0].isupper() for label in labels)
 
 
 def _all_match(pattern: re.Pattern[str], row: Row) -> bool:
