@@ -40,8 +40,10 @@ def tanh_forward(part: Part, out: Array, x: Array) -> None:
     start, stop = share(part, len(out), LANES)
     for i in range(start, stop, LANES):
         values = load_first(x, i, stop - i)
-        small = exp(abs(values) * -2.0)
-        store_first(out, i, stop - i, where(values < 0.0, small - 1.0, 1.0 - small) / (1.0 + small))
+        small, z = exp(abs(values) * -2.0), values * values
+        far = where(values < 0.0, small - 1.0, 1.0 - small) / (1.0 + small)
+        near = values * (1.0 + z * (-1 / 3 + z * (2 / 15 + z * (-17 / 315 + z * (62 / 2835)))))
+        store_first(out, i, stop - i, where(abs(values) < 0.3, near, far))  # near 0, `1 - small` cancels
 
 
 @kernel()

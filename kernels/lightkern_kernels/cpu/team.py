@@ -64,9 +64,12 @@ def _fetch_add(typing: Any, words: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def _pause(typing: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        if platform.machine().lower() in ("x86_64", "amd64"):
+        if (machine := platform.machine().lower()) in ("x86_64", "amd64"):
             kind = ir.FunctionType(ir.VoidType(), [])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+        elif machine in ("aarch64", "arm64"):
+            kind, yield_hint = ir.FunctionType(ir.VoidType(), [ir.IntType(32)]), ir.IntType(32)(1)
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.aarch64.hint"), [yield_hint])
 
     return types.void(), generate
 
