@@ -3,6 +3,8 @@
 import contextlib
 import contextvars
 import functools
+import numbers
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -45,26 +47,32 @@ class Tensor:
     mean: ClassVar[Callable[..., "Tensor"]]
     reshape: ClassVar[Callable[..., "Tensor"]]
     __array_ufunc__ = None  # so that `array * tensor` comes to the tensor
+    __hash__ = object.__hash__
+
+    data: Array = property(operator.attrgetter("_data"), lambda self, values: self._replace(values))
+    _outside_steps = False  # whether it was made outside any recorded step, and so can change between two replays
+    _read: Sequence[tuple[list[int], int]] = ()  # the `_changes` of what `_backward` reads, and the count then
 
     def __init__(
         self, data: Array, device: Device, requires_grad: bool = False, host_values: np.ndarray | None = None
     ) -> None:
-        self.data, self.device, self.requires_grad, self.host_values = data, device, requires_grad, host_values
+        self._data, self.device, self.requires_grad, self.host_values = data, device, requires_grad, host_values
+        self._changes = [0]  # how often the buffer was written to; its views share the count
         self._grad: Tensor | RowGradient | None = None
         self._inputs: Sequence[Tensor] = ()
         self._backward: Backward | None = None
 
     @property
     def shape(self) -> Shape:
-        return self.data.shape
+        return self._data.shape
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim
+        return self._data.ndim
 
     @property
     def dtype(self) -> np.dtype:
-        return self.data.dtype
+        return self._data.dtype
 
     @property
     def grad(self) -> "Tensor | RowGradient | None":
@@ -81,18 +89,50 @@ class Tensor:
             active.note_gradient(self, cleared=value is None)
         self._grad = value
 
+    def fitting(self, name: str, values: ArrayLike) -> np.ndarray:
+        """`values` as a host array, if they can stand for this tensor's. Optimizers and recordings rely on its size."""
+        array = np.asarray(values)
+        if storage_dtype(array.dtype, self.device) != self.dtype and self.dtype.kind != "f":
+            raise TypeError(f"{name} holds {array.dtype}, but must hold {self.dtype}")
+        if array.shape != self.shape:
+            raise ValueError(f"{name} is {array.shape}, but must be {self.shape}")
+        return array
+
+    def _replace(self, values: ArrayLike) -> None:
+        """Take a copy of `values` as a new buffer. Views keep the old one, and a step that used it records again."""
+        forbid_while_recording("setting a tensor's data", "set it outside")
+        if values is not self._data or self.dtype.kind != "f":  # `data -= ...` has written the buffer already
+            array = self.fitting("the new data", self.device.read(values) if values is self._data else values)
+            made = tensor(array.astype(self.dtype, copy=False) if self.dtype.kind == "f" else array, device=self.device)
+            self._data, self.host_values = made.data, made.host_values
+        self.note_change()
+
+    def note_change(self) -> None:
+        """Whatever writes to `data` calls this afterwards."""
+        self._changes[0] += 1
+
+    def note_use(self) -> None:
+        """A step that is being recorded depends on this tensor's buffer, and on whether it wants a gradient."""
+        if self._outside_steps:
+            assume(self, "_data", "requires_grad")
+
     def numpy(self) -> np.ndarray:
         """A copy on the host."""
-        values = self.device.read(self.data)
+        values = self.device.read(self._data)
         return values if self.host_values is None else self.host_values.reshape(self.shape).copy()
 
     def item(self) -> Any:
-        if self.data.size != 1:
+        if self._data.size != 1:
             raise ValueError(f"item: needs one element, but the shape is {self.shape}")
         return self.numpy().item()
 
     def detach(self) -> "Tensor":
-        return Tensor(self.data, self.device, host_values=self.host_values)
+        self.note_use()
+        return result(self._data, [], lambda grad: [], self.device).as_view_of(self)
+
+    def as_view_of(self, base: "Tensor") -> "Tensor":
+        self.host_values, self._changes = base.host_values, base._changes
+        return self
 
     def to(self, device: str | Device) -> "Tensor":
         """This tensor on `device`. Gradients flow back to the original."""
@@ -114,14 +154,20 @@ class Tensor:
 
     def backward(self) -> None:
         """Add this scalar's gradient to `.grad` of every tensor that asked for one, and free the graph."""
-        if self.data.size != 1:
+        if self._data.size != 1:
             raise ValueError(f"backward: needs a scalar, but the shape is {self.shape}; take its sum or mean")
         if not self.requires_grad:
             raise RuntimeError("backward: this tensor comes from none that requires a gradient, or from no_grad()")
         _propagate(self)
 
+    def __eq__(self, other: object) -> bool:
+        """Between tensors it is identity, so that `in` finds a parameter in a list."""
+        if isinstance(other, numbers.Number | np.ndarray | np.generic | list | tuple):
+            raise TypeError("== and != do not compare a tensor's values; compare its .numpy() or .item()")
+        return NotImplemented
+
     def __len__(self) -> int:
-        return len(self.data)
+        return len(self._data)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -144,11 +190,12 @@ class Tensor:
 class Parameter(Tensor):
     """A tensor that a `Module` owns and an optimizer updates in place."""
 
-    packed: Array | None = None  # a bfloat16 copy for matrix products; whatever changes `data` calls `repack`
+    _outside_steps = True
+    packed: Array | None = None  # a bfloat16 copy for matrix products; `note_change` refreshes it
 
     def __init__(self, values: ArrayLike, requires_grad: bool = True, device: str | Device | None = None) -> None:
         made = tensor(values, requires_grad, device)
-        super().__init__(made.data, made.device, requires_grad)
+        super().__init__(made.data, made.device, requires_grad, made.host_values)
 
     @classmethod
     def over(cls, buffer: Array, device: Device) -> "Parameter":
@@ -156,16 +203,25 @@ class Parameter(Tensor):
         Tensor.__init__(parameter := cls.__new__(cls), buffer, device, True)
         return parameter
 
-    def assign(self, values: np.ndarray) -> None:
+    def assign(self, values: ArrayLike) -> None:
         """Overwrite the values in place, so that recorded steps see them."""
         forbid_while_recording("assign", "call it outside")
-        self.device.write(self.data, values)
-        self.repack()
+        if self.dtype.kind != "f":  # they may be ids, which a recorded step must check again
+            return self._replace(values)
+        self.device.write(self._data, self.fitting("assign: the array", values))
+        self.note_change()
 
-    def repack(self) -> None:
+    def move(self, device: Device) -> None:
+        """Go to another device, in place, and drop the gradient."""
+        self._data = tensor(self.numpy(), device=device).data
+        self.device, self.grad, self.packed = device, None, None
+        self.note_change()
+
+    def note_change(self) -> None:
+        super().note_change()
         assume(self, "packed")
         if self.packed is not None:
-            self.device.launch(self.device.kernels.pack_weights, self.packed, self.data)
+            self.device.launch(self.device.kernels.pack_weights, self.packed, self._data)
 
 
 def storage_dtype(dtype: np.dtype, device: Device) -> np.dtype:
@@ -190,17 +246,29 @@ def tensor(values: ArrayLike, requires_grad: bool = False, device: str | Device 
         raise TypeError(f"tensor: only real numbers can require a gradient, not {array.dtype}")
     data = target.allocate(array.shape, dtype)
     target.write(data, array)
-    return Tensor(data, target, requires_grad, None if dtype.kind == "f" else array.flatten())
+    made = Tensor(data, target, requires_grad, None if dtype.kind == "f" else array.flatten())
+    made._outside_steps = True
+    return made
 
 
-def result(data: Array, inputs: Sequence[Tensor], backward: Backward, device: Device | None = None) -> Tensor:
-    """Wrap an op's output, and remember how to take its gradient back to `inputs`."""
+def result(
+    data: Array,
+    inputs: Sequence[Tensor],
+    backward: Backward,
+    device: Device | None = None,
+    reads: Sequence[Tensor] | None = None,
+) -> Tensor:
+    """Wrap an op's output, and remember how to take its gradient back to `inputs`.
+
+    `reads` are the inputs whose values `backward` needs, and which must not change until then: by default all.
+    """
     out = Tensor(data, device or inputs[0].device)
+    out._outside_steps = not recorder.get()
     for source in inputs:
-        if isinstance(source, Parameter):
-            assume(source, "data", "requires_grad")
+        source.note_use()
     if grad_enabled.get() and any(source.requires_grad for source in inputs):
         out.requires_grad, out._inputs, out._backward = True, inputs, backward
+        out._read = [(source._changes, source._changes[0]) for source in (inputs if reads is None else reads)]
     return out
 
 
@@ -252,9 +320,23 @@ def _inputs_first(root: Tensor) -> list[Tensor]:
     return order
 
 
+def _unshared(device: Device, gradient: Gradient, taken: set[int]) -> Gradient:
+    """Ops pass buffers on, but `.grad.data *= 0.5` must reach no other gradient. `taken` holds addresses."""
+    if isinstance(gradient, RowGradient):
+        return gradient
+    if device.address(gradient) in taken:
+        shared, gradient = gradient, device.empty(gradient.shape, gradient.dtype)
+        device.launch(device.kernels.cast, gradient.reshape(-1), shared.reshape(-1), 0)
+    taken.add(device.address(gradient))
+    return gradient
+
+
 def _propagate(root: Tensor) -> None:
-    order = _inputs_first(root)
-    pending: dict[int, Gradient] = {id(root): unit(root.device, root.dtype, root.shape)}
+    order, start = _inputs_first(root), unit(root.device, root.dtype, root.shape)
+    if any(changes[0] != count for node in order for changes, count in node._read):
+        raise RuntimeError("backward: a weight has changed since the forward pass; call it before optimizer.step()")
+    pending: dict[int, Gradient] = {id(root): start}
+    taken = {root.device.address(start)}
     while order:
         node = order.pop()
         if (grad := pending.pop(id(node), None)) is None:
@@ -262,9 +344,9 @@ def _propagate(root: Tensor) -> None:
         if node._backward is None:
             if (active := recorder.get()) and node._grad is not None and not active.made_gradient(node):
                 raise RuntimeError("backward: a replayed step cannot add to an earlier gradient; zero_grad() in it")
-            set_gradient(node, add_gradients(node.device, gradient_of(node), grad))
+            set_gradient(node, _unshared(node.device, add_gradients(node.device, gradient_of(node), grad), taken))
             continue
         for source, share in zip(node._inputs, node._backward(dense(grad)), strict=True):
             if source.requires_grad and share is not None:
                 pending[id(source)] = add_gradients(source.device, pending.get(id(source)), share)
-        node._inputs, node._backward = (), _already_freed  # lets go of the activations
+        node._inputs, node._read, node._backward = (), (), _already_freed  # lets go of the activations

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightkern.autograd import Gradient, Parameter, Tensor, gradient_of
+from lightkern.autograd import Gradient, Tensor, gradient_of
 from lightkern.device import Device, assume, forbid_while_recording
 from lightkern.sparse import RowGradient
 from lightkern_kernels.interface import CLIPPED_RATE, RATE_COUNT, AdamSettings, Array, RowSums, Schedule
@@ -35,9 +35,11 @@ class Optimizer:
     ) -> None:
         self.parameters: list[Tensor] = []
         self._options: list[dict[str, float]] = []
-        for entry in parameters:
+        for entry in _listed(parameters):
             options: dict[str, Any] = dict(entry) if isinstance(entry, dict) else {"params": [entry]}
-            members = list(options.pop("params"))
+            if "params" not in options:
+                raise ValueError('a parameter group must list its tensors under "params"')
+            members = _listed(options.pop("params"))
             if unknown := options.keys() - self.group_options:
                 raise ValueError(f"a parameter group can set {' and '.join(self.group_options)}, not {sorted(unknown)}")
             if not all(isinstance(member, Tensor) and member.dtype.kind == "f" for member in members):
@@ -89,8 +91,7 @@ class Optimizer:
         device.launch(device.kernels.begin_step, rates, self._state["step"], self._state["lr"], squares, self.schedule)
         for index, grad in grads.items():
             self._update(index, grad, rates)
-            if isinstance(parameter := self.parameters[index], Parameter):
-                parameter.repack()
+            self.parameters[index].note_change()
 
     def _prepare(self, index: int, grad: Gradient) -> Gradient | RowSums:
         return grad
@@ -192,6 +193,10 @@ class AdamW(Adam):
 
     def __init__(self, *arguments: Any, weight_decay: float = 0.01, **keywords: Any) -> None:
         super().__init__(*arguments, weight_decay=weight_decay, **keywords)
+
+
+def _listed(parameters: Tensor | Parameters) -> list[Any]:
+    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
 
 
 def _check_not_negative(**values: float) -> None:

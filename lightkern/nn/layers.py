@@ -9,6 +9,7 @@ from lightkern.autograd import Parameter, Tensor
 from lightkern.device import Device
 from lightkern.nn import functional as F
 from lightkern.nn.module import Module
+from lightkern.ops.checks import check_dropout_rate
 from lightkern.random import generator
 from lightkern_kernels.interface import Bags
 
@@ -77,8 +78,7 @@ class Tanh(Module):
 
 class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
-        if not 0 <= p < 1:
-            raise ValueError(f"Dropout: p must be at least 0 and below 1, not {p}")
+        check_dropout_rate("Dropout", p)
         self.p = p
 
     def forward(self, x: Tensor) -> Tensor:
@@ -90,7 +90,8 @@ class Sequential(Module):
         self.layers = layers
 
     def members(self) -> Iterator[tuple[str, Any]]:
-        return ((str(index), layer) for index, layer in enumerate(self.layers))
+        yield from ((str(index), layer) for index, layer in enumerate(self.layers))
+        yield from ((name, value) for name, value in super().members() if name != "layers")
 
     def __getitem__(self, index: int) -> Module:
         return self.layers[index]

@@ -1,5 +1,6 @@
 """The base of every layer and model."""
 
+import gc
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Number
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightkern.autograd import Parameter, Tensor, storage_dtype, tensor
+from lightkern.autograd import Parameter, Tensor
 from lightkern.device import Device, assume, forbid_while_recording, get_device, recorder
 
 
@@ -59,11 +60,7 @@ class Module:
         missing, unexpected = sorted(parameters.keys() - set(state)), sorted(set(state) - parameters.keys())
         if missing or unexpected:
             raise ValueError(f"load_state_dict: missing {missing}, unexpected {unexpected}")
-        arrays = {name: np.asarray(state[name]) for name in parameters}
-        for name, parameter in parameters.items():
-            storage_dtype(arrays[name].dtype, parameter.device)
-            if arrays[name].shape != parameter.shape:
-                raise ValueError(f"load_state_dict: {name} is {arrays[name].shape}, but must be {parameter.shape}")
+        arrays = {name: p.fitting(f"load_state_dict: {name}", state[name]) for name, p in parameters.items()}
         for name, parameter in parameters.items():
             parameter.assign(arrays[name])
 
@@ -85,14 +82,16 @@ class Module:
         target = get_device(device)
         for parameter in self.parameters():
             if parameter.device is not target:
-                parameter.data = tensor(parameter.numpy(), device=target).data
-                parameter.device, parameter.grad, parameter.packed = target, None, None
+                parameter.move(target)
         return self
 
 
 def _members(value: object) -> Iterable[tuple[object, Any]]:
     if isinstance(value, Module):
         return value.members()
-    if isinstance(value, dict):
-        return value.items()
-    return enumerate(value) if isinstance(value, list | tuple) else ()
+    if not isinstance(value, dict | list | tuple):
+        return ()
+    # What the garbage collector does not track cannot be or hold a module, so a vocabulary is passed over quickly.
+    if not (gc.is_tracked(value) and any(map(gc.is_tracked, value.values() if isinstance(value, dict) else value))):
+        return ()
+    return value.items() if isinstance(value, dict) else enumerate(value)

@@ -16,6 +16,8 @@ def device_of(op: str, **tensors: Tensor | None) -> Device:
     for name, value in tensors.items():
         if name not in given and not (value is None and name in OPTIONAL):
             raise TypeError(f"{op}: {name} must be a tensor, not {type(value).__name__}; use lightkern.tensor")
+    for value in given.values():
+        value.note_use()
     devices = {value.device for value in given.values()}
     if len(devices) > 1:
         places = ", ".join(f"{name} {value.shape} is on {value.device}" for name, value in given.items())
@@ -50,6 +52,11 @@ def check_offsets(op: str, positions: int, offsets: np.ndarray) -> None:
     if len(offsets) and (offsets[0] != 0 or offsets[-1] > positions or (offsets[1:] < offsets[:-1]).any()):
         shown = np.array2string(offsets, threshold=10, separator=", ")
         raise ValueError(f"{op}: offsets must start at 0 and rise to at most the {positions} ids, but are {shown}")
+
+
+def check_dropout_rate(op: str, p: float) -> None:
+    if not 0 <= p < 1:
+        raise ValueError(f"{op}: p must be at least 0 and below 1, not {p}")
 
 
 def _in_range(op: str, name: str, limit: int, things: str, values: np.ndarray) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightkern.autograd import Tensor, result, tensor
 from lightkern.device import Device
-from lightkern.ops.checks import device_of, real_dtype
+from lightkern.ops.checks import check_dropout_rate, device_of, real_dtype
 from lightkern.ops.reduction import as_real, broadcast_to, sum_to
 from lightkern.random import generator
 from lightkern_kernels.interface import Array, Operation
@@ -58,7 +58,8 @@ def arithmetic(operation: Operation, left: Operand, right: Operand) -> Tensor:
         slopes = ((a, slope_of_a), (b, slope_of_b))
         return [sum_to(device, slope(grad), x.shape) if x.requires_grad else None for x, slope in slopes]
 
-    return result(out, [a, b], backward)
+    reads = [x for x, other in ((a, b), (b, a)) if other.requires_grad or operation == Operation.DIVIDE]
+    return result(out, [a, b], backward, reads=() if operation in (Operation.ADD, Operation.SUBTRACT) else reads)
 
 
 def relu(x: Tensor) -> Tensor:
@@ -80,15 +81,14 @@ def _activation(op: str, x: Tensor) -> Tensor:
         device.launch(getattr(device.kernels, f"{op}_backward"), grad_x.reshape(-1), grad.reshape(-1), out.reshape(-1))
         return [grad_x]
 
-    return result(out, [x], backward)
+    return result(out, [x], backward, reads=())
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability `p`, and divide the others by `1 - p`."""
     device = device_of("dropout", x=x)
     real_dtype("dropout", x=x)
-    if not 0 <= p < 1:
-        raise ValueError(f"dropout: p must be at least 0 and below 1, not {p}")
+    check_dropout_rate("dropout", p)
     if not training or p == 0:
         return x
     key = generator().draw_key(device, math.prod(x.shape[:1]), math.prod(x.shape[1:]))
@@ -98,4 +98,4 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
         device.launch(device.kernels.dropout, out.reshape(-1), values.reshape(-1), key, float(p))
         return out
 
-    return result(masked(x.data), [x], lambda grad: [masked(grad)])
+    return result(masked(x.data), [x], lambda grad: [masked(grad)], reads=())

@@ -9,10 +9,8 @@ from lightkern.autograd import Tensor, result
 from lightkern.device import Device
 from lightkern.ops.checks import check_indices, check_integers, check_no_gradient, check_offsets, device_of, real_dtype
 from lightkern.ops.reduction import as_real, axis_of
-from lightkern.sparse import RowGradient
+from lightkern.sparse import MOST_POSITIONS, RowGradient
 from lightkern_kernels.interface import Array, BagGradient, Bags
-
-MOST_POSITIONS = 2**31 - 1  # offsets are int32
 
 
 def pool_bags(table: Tensor, bags: Bags, mean: bool) -> Tensor:
@@ -20,7 +18,7 @@ def pool_bags(table: Tensor, bags: Bags, mean: bool) -> Tensor:
     device, shape, count = table.device, table.shape, len(bags.offsets) - 1
     out, scales = device.empty((count, shape[1]), table.dtype), device.empty((count,), table.dtype)
     device.launch(device.kernels.embedding_bag_forward, out, scales, table.data, bags, mean)
-    return result(out, [table], lambda grad: [RowGradient(BagGradient(bags, scales, grad), shape, device)])
+    return result(out, [table], lambda grad: [RowGradient(BagGradient(bags, scales, grad), shape, device)], reads=())
 
 
 def _check_lookup(op: str, table: Tensor, ids: Tensor, **others: Tensor | None) -> Device:

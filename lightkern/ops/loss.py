@@ -32,7 +32,7 @@ def fused_loss(
             return [slope]
         return [combine(device, slope, grad.reshape(len(grad), 1) if grad.ndim == 1 else grad, Operation.MULTIPLY)]
 
-    return result(losses if scale is None else sum_to(device, losses, (), scale), [logits], backward)
+    return result(losses if scale is None else sum_to(device, losses, (), scale), [logits], backward, reads=())
 
 
 def _scale(reduction: str, count: int) -> float | None:

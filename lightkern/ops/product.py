@@ -46,7 +46,9 @@ def _product(op: str, x: Tensor, weight: Tensor, bias: Tensor | None, transposed
         ]
         return grads if bias is None else [*grads, sum_to(device, grad, bias.shape) if bias.requires_grad else None]
 
-    return result(out.reshape(*x.shape[:-1], columns), [x, weight] if bias is None else [x, weight, bias], backward)
+    inputs = [x, weight] if bias is None else [x, weight, bias]
+    reads = [factor for factor, other in ((x, weight), (weight, x)) if other.requires_grad]
+    return result(out.reshape(*x.shape[:-1], columns), inputs, backward, reads=reads)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

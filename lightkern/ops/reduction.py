@@ -14,6 +14,7 @@ def as_real(x: Tensor) -> Tensor:
     """An integer or bool tensor as float32, converted on the device."""
     if x.dtype.kind == "f":
         return x
+    x.note_use()
     if x.host_values is not None and not np.can_cast(x.host_values.dtype, np.int32):
         x.check(_fits_int32)
     out = x.device.empty(x.shape)
@@ -35,9 +36,7 @@ def reshape(x: Tensor, *shape: int | Sequence[int]) -> Tensor:
     except ValueError:
         raise ValueError(f"reshape: {x.shape} cannot become {wanted}") from None
     original = x.shape
-    out = result(data, [x], lambda grad: [grad.reshape(original)])
-    out.host_values = x.host_values
-    return out
+    return result(data, [x], lambda grad: [grad.reshape(original)], reads=()).as_view_of(x)
 
 
 def _around(shape: Shape, first: int, last: int) -> Shape:
@@ -45,18 +44,18 @@ def _around(shape: Shape, first: int, last: int) -> Shape:
     return math.prod(shape[:first]), math.prod(shape[first : last + 1]), math.prod(shape[last + 1 :])
 
 
-def _differing_runs(small: Shape, large: Shape) -> list[tuple[int, int]]:
+def _differing_runs(small: Shape, large: Shape, scale: float) -> list[tuple[int, int]]:
     """The first and last axis of each run along which `small` is 1 and `large` is not."""
     runs: list[tuple[int, int]] = []
     for axis in (axis for axis in range(len(large)) if small[axis] != large[axis]):
         runs.append((runs.pop()[0] if runs and runs[-1][1] == axis - 1 else axis, axis))
-    return runs
+    return runs if runs or scale == 1 else [(0, -1)]  # a run of no axes, whose kernel only scales
 
 
 def sum_to(device: Device, x: Array, shape: Shape, scale: float = 1.0) -> Array:
     """Sum a buffer down to a shape that broadcasts to its own."""
     padded = (1,) * (x.ndim - len(shape)) + shape
-    for first, last in _differing_runs(padded, x.shape):
+    for first, last in _differing_runs(padded, x.shape, scale):
         outer, middle, inner = _around(x.shape, first, last)
         out = device.empty(padded[: last + 1] + x.shape[last + 1 :], x.dtype)
         workspace = device.workspace(device.kernels.sum_workspace_bytes(outer, middle, inner))
@@ -70,7 +69,7 @@ def sum_to(device: Device, x: Array, shape: Shape, scale: float = 1.0) -> Array:
 def broadcast_to(device: Device, x: Array, shape: Shape, scale: float = 1.0) -> Array:
     """The inverse of `sum_to`, and its gradient."""
     x = x.reshape((1,) * (len(shape) - x.ndim) + x.shape)
-    for first, last in _differing_runs(x.shape, shape):
+    for first, last in _differing_runs(x.shape, shape, scale):
         out = device.empty(shape[: last + 1] + x.shape[last + 1 :], x.dtype)
         outer, middle, inner = _around(out.shape, first, last)
         device.launch(device.kernels.repeat_middle, out.reshape(outer, middle, inner), x.reshape(outer, inner), scale)
@@ -94,7 +93,7 @@ def _reduce(op: str, x: Tensor, dim: int | Sequence[int] | None, keepdim: bool) 
     out = sum_to(device, x.data, kept, scale)
     if not keepdim:
         out = out.reshape(tuple(size for axis, size in enumerate(shape) if axis not in axes))
-    return result(out, [x], lambda grad: [broadcast_to(device, grad.reshape(kept), shape, scale)])
+    return result(out, [x], lambda grad: [broadcast_to(device, grad.reshape(kept), shape, scale)], reads=())
 
 
 def total(x: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 
 import lightkern as lk
 import lightkern.nn.functional as F
+from lightkern.ops.reduction import broadcast_to, sum_to
 from lightkern.sparse import RowGradient
 
 
@@ -82,3 +83,28 @@ def test_gradients_flow_back_between_devices(compiled_device):
 def test_pickling(device):
     copy = pickle.loads(pickle.dumps(lk.tensor([1.0, 2], True, device)))
     assert (copy.numpy().tolist(), copy.requires_grad, copy.device) == ([1, 2], True, device)
+
+
+@pytest.mark.parametrize("other", [0, 1.5, True, np.float32(0), np.zeros(2), [0, 0]], ids=repr)
+def test_values_are_not_compared_by_identity(other):
+    x = lk.tensor([0, 1], device="numpy")
+    for compare in (lambda: x == other, lambda: x != other, lambda: other == x, lambda: other != x):
+        with pytest.raises(TypeError, match=r"compare its \.numpy"):
+            compare()
+
+
+def test_a_tensor_is_found_in_a_list_or_a_set():
+    x, y = lk.tensor([0, 1], device="numpy"), lk.tensor([0, 1], device="numpy")
+    assert x in [None, y, x] and x not in [y] and x in {x} and x not in {y}
+
+
+def test_a_scale_applies_where_there_is_nothing_to_sum(device):
+    x = device.upload(np.float32([2]))
+    for shape in ((), (1,)):
+        assert device.read(sum_to(device, x, shape, 0.5)).item() == 1
+    assert device.read(broadcast_to(device, x, (1,), 0.5)).item() == 1
+
+
+def test_tanh_keeps_its_precision_near_zero(device):
+    x = np.outer([-1, 1], np.geomspace(1e-12, 20, 500)).astype(np.float32)
+    np.testing.assert_allclose(F.tanh(lk.tensor(x, device=device)).numpy(), np.tanh(x.astype(float)), rtol=1e-6)

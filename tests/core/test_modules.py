@@ -5,6 +5,7 @@ import pytest
 
 import lightkern as lk
 from lightkern import nn
+from lightkern.nn import module
 from tests.core import Net, batch
 
 NAMES = ["table.weight", "head.0.weight", "head.0.bias", "head.3.weight", "head.3.bias"]
@@ -83,3 +84,19 @@ def test_embedding_layers(device):
     np.testing.assert_array_equal(rows, plain.weight.numpy()[[3, 1, 1]])
     np.testing.assert_allclose(summed(ids, offsets).numpy(), [rows[0] + rows[1], rows[2]])
     assert nn.Sequential(summed, nn.Linear(2, 5, device=device))(lk.Bags(ids, offsets, None)).shape == (1, 5)
+
+
+def test_a_sequential_owns_its_other_attributes_too():
+    model = nn.Sequential(nn.Linear(2, 2, bias=False))
+    model.head, model.first = nn.Linear(2, 1, bias=False), model[0]
+    assert list(model.state_dict()) == ["0.weight", "head.weight"]
+    assert not model.eval().head.training
+
+
+def test_a_vocabulary_is_not_walked(monkeypatch):
+    model, visited, members = nn.Module(), [], module._members
+    model.words = [str(number) for number in range(1000)]
+    model.ids, model.layers = dict.fromkeys(model.words, 1), [None, {"last": (nn.Linear(1, 1),)}]
+    monkeypatch.setattr(module, "_members", lambda value: visited.append(value) or members(value))
+    assert list(model.state_dict()) == ["layers.1.last.0.weight", "layers.1.last.0.bias"]
+    assert len(visited) < 20

@@ -106,3 +106,10 @@ def test_the_state_follows_a_model_that_is_moved(compiled_device):
 def test_bad_settings(make, message):
     with pytest.raises(ValueError, match=message):
         make(Net("cpu").parameters())
+
+
+def test_a_lone_tensor_stands_for_a_list_of_it():
+    weight = ones("numpy", 2)
+    assert SGD(weight).parameters == SGD([{"params": weight}]).parameters == [weight]
+    with pytest.raises(ValueError, match='under "params"'):
+        SGD([{"lr_scale": 2}])

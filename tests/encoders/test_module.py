@@ -131,6 +131,7 @@ def test_packed_weights_are_never_stale_and_are_not_packed_to_predict(device, mo
     weight, seen = encoder.layers[0].expand.weight, []
     changes = [lambda: step(batch), lambda: step.repeat(3, batch), lambda: weight.assign(-weight.numpy())]
     changes += [lambda: encoder.to("numpy").to(device), lambda: step(batch)]
+    changes += [lambda: setattr(weight, "data", weight.numpy() * 2)]
     for change in changes:
         change()
         fresh = make_encoder(device, "bfloat16")
@@ -138,7 +139,7 @@ def test_packed_weights_are_never_stale_and_are_not_packed_to_predict(device, mo
         with lk.no_grad():
             seen.append(replayed(batch).numpy())
         np.testing.assert_allclose(seen[-1], predict(fresh, batch), atol=1e-6)
-    assert len({vectors.tobytes() for vectors in seen}) == 4
+    assert len({vectors.tobytes() for vectors in seen}) == 5
     monkeypatch.setattr(device.kernels, "pack_weights", None)
     predict(encoder, batch)
 
