@@ -18,6 +18,7 @@ from lightkern.nn import Linear
 from lightkern.optim import Adam, Optimizer
 from lightkern.progress import progress
 from lightkern.random import Generator, using
+from lightkern.sparse import MOST_POSITIONS
 from lightkern_kernels.interface import Bags
 
 DROPOUT = 0.3
@@ -25,7 +26,15 @@ STEPS = 600  # that few texts get, by more epochs
 RATE = 0.015  # for two classes. The margin that a logit needs grows with the logarithm of their number
 BIAS_RATE_SCALE = 0.1
 ROUNDING = 1e-5  # about how far equal texts' standardized vectors may differ
-MOST_VALUES = 2**31 - 1  # offsets are int32
+ROWS_AT_ONCE = 256  # so that NumPy's temporary arrays stay small
+
+
+def _pieces(vectors: np.ndarray) -> list[np.ndarray]:
+    return [vectors[start : start + ROWS_AT_ONCE] for start in range(0, len(vectors), ROWS_AT_ONCE)]
+
+
+def _mean_distance(vectors: np.ndarray, point: np.ndarray | np.float32) -> np.floating:
+    return np.concatenate([np.linalg.norm(rows - point, axis=1) for rows in _pieces(vectors)]).mean()
 
 
 class FrozenEncoderModel(EncoderModel):
@@ -47,8 +56,8 @@ class FrozenEncoderModel(EncoderModel):
             model = cls._from_pretrained(pretrained, task.outputs, device, **options).eval()
         vectors = model._vectors_of(texts)
         model.centre = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        lengths = np.linalg.norm(vectors, axis=1).mean(), np.linalg.norm(vectors - model.centre, axis=1).mean()
-        model.spread = float(max(lengths[1], lengths[0] / 10, 1e-6))  # a few like texts would make it too small
+        length, spread = _mean_distance(vectors, np.float32(0)), _mean_distance(vectors, model.centre)
+        model.spread = max(float(spread), float(length / 10), 1e-6)  # a few like texts would make it too small
         model.head = build_head([["dropout", DROPOUT], ["linear", task.outputs, True]], model.encoder.width, device)
         model._linear.load_state_dict({"weight": np.zeros(model._linear.weight.shape), "bias": task.prior_logits()})
         return model, model._as_bags(vectors)
@@ -64,7 +73,7 @@ class FrozenEncoderModel(EncoderModel):
         return self._as_bags(self._vectors_of(texts))
 
     def _vectors_of(self, texts: list[str]) -> np.ndarray:
-        if len(texts) > (most := MOST_VALUES // self.encoder.width):
+        if len(texts) > (most := MOST_POSITIONS // self.encoder.width):
             raise ValueError(f"a frozen encoder takes at most {most:,} texts at once; give them in several parts")
         (ids, offsets, _), size = self.tokenizer(texts), self.texts_a_call
         vectors = np.empty((len(texts), self.encoder.width), np.float32)
@@ -80,9 +89,12 @@ class FrozenEncoderModel(EncoderModel):
         return Bags(ids, offsets, self._standardized(vectors).reshape(-1))
 
     def _standardized(self, vectors: np.ndarray) -> np.ndarray:
-        values = (vectors - self.centre) / np.float32(self.spread)
-        values[np.abs(values) < ROUNDING] = 0  # Adam would learn as much from that as from a real difference
-        return values
+        """In place."""
+        for rows in _pieces(vectors):
+            rows -= self.centre
+            rows /= np.float32(self.spread)
+            rows[np.abs(rows) < ROUNDING] = 0  # Adam would learn as much from that as from a real difference
+        return vectors
 
     # Training
 

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -56,6 +57,17 @@ def test_each_text_is_encoded_once_and_the_encoder_never_changes(tmp_path, monke
     assert np.abs(classifier.predict_proba(TEXTS) - before).max() > 1e-4
     pretrained = lk.load_encoder(tmp_path / "base", "cpu")[0].state_dict()
     np.testing.assert_equal(classifier.model_.encoder.state_dict(), pretrained)
+
+
+def test_features_peak_at_their_own_size(tmp_path):
+    model, texts = make_classifier(tmp_path, epochs=1).fit(*reviews(8)).model_, ["good"] * 50_000
+    model.features(texts[:3000])
+    tracemalloc.start()
+    try:
+        features = model.features(texts)
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * (features.ids.nbytes + features.weights.nbytes)
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_few_more_texts_do_not_undo_what_it_learnt(tmp_path):
@@ -122,7 +134,7 @@ def test_refusals(tmp_path, monkeypatch):
         lk.TextClassifier(frozen=True).fit(*reviews(8))
     with pytest.raises(ValueError, match="frozen must be True or False, not 'no'"):
         make_classifier(tmp_path, frozen="no").fit(*reviews(8))
-    monkeypatch.setattr(frozen, "MOST_VALUES", 7 * 16)
+    monkeypatch.setattr(frozen, "MOST_POSITIONS", 7 * 16)
     with pytest.raises(ValueError, match="at most 7 texts"):
         make_classifier(tmp_path).fit(*reviews(8))
 
