@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import copy
+import os
 import pickle
 import shutil
 
@@ -95,6 +96,15 @@ def test_batches_threads_and_no_texts(tmp_path):
 def test_a_huge_learning_rate_is_reported(tmp_path):
     with pytest.raises(ArithmeticError, match="lower the learning rate"):
         make_classifier(tmp_path, learning_rate=1e30).fit(*reviews(50))
+
+
+def test_an_export_into_the_working_directory_keeps_that_folder(tmp_path, monkeypatch):
+    classifier = make_classifier(tmp_path, epochs=1).fit(*reviews(20))
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    classifier.export(".")
+    assert sorted(os.listdir()) == ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    assert lk.load(".").classes_.tolist() == ["neg", "pos"]
 
 
 def test_an_export_overwrites_nothing(tmp_path):

@@ -58,12 +58,12 @@ def _sentence_files(encoder: Encoder, tokenizer: Tokenizer, origin: Origin) -> F
 
 
 def write_folder(folder: str | os.PathLike[str], files: Files) -> None:
-    """The folder appears whole or not at all. One that holds files is refused: they could be another model's."""
+    """The model appears whole or not at all. A folder that holds files is refused: they could be another model's."""
     folder = Path(folder).resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if (existed := folder.exists()) and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"cannot export to {folder}: it is not empty; give a new folder, or remove it first")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as temporary:
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder if existed else folder.parent) as temporary:
         staging = Path(temporary, "model")
         for name, contents in files.items():
             (path := staging / name).parent.mkdir(parents=True, exist_ok=True)
@@ -71,4 +71,8 @@ def write_folder(folder: str | os.PathLike[str], files: Files) -> None:
                 path.write_bytes(safetensors.numpy.save(contents, metadata={"format": "pt"}))
             else:
                 path.write_text(contents if isinstance(contents, str) else json.dumps(contents, indent=2), "utf-8")
-        staging.replace(folder)
+        if existed:  # it may be the working directory or a mount point, so it stays. Nothing loads without config.json
+            for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == "config.json"):
+                entry.replace(folder / entry.name)
+        else:
+            staging.replace(folder)
