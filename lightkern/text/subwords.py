@@ -72,6 +72,10 @@ class Tokenizer:
         if isinstance(texts, str):
             raise TypeError("texts must be a list of strings; put a single text in a list")
         pieces, lengths, cut, texts = [np.empty(0, np.int32)], [0], 0, list(texts)
+        for row, text in enumerate(texts):
+            if not isinstance(text, str):
+                kind = type(text).__name__
+                raise TypeError(f"texts[{row}] is {kind} {text!r:.40}, not str; drop or fill missing texts")
         for start in range(0, len(texts), TEXTS_AT_ONCE):
             encodings = self._encode(texts[start : start + TEXTS_AT_ONCE])
             pieces.append(np.fromiter(itertools.chain.from_iterable(each.ids for each in encodings), np.int32))

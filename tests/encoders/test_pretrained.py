@@ -100,6 +100,26 @@ def test_missing_damaged_and_unsupported_files(tmp_path, file, contents, message
         lk.load_encoder(tmp_path)
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_weights_that_are_not_finite_are_named(folder, value):
+    name = "bert.embeddings.LayerNorm.bias"
+    change_tensors(folder, lambda tensors: tensors | {name: np.full_like(tensors[name], value)})
+    with pytest.raises(ValueError, match=r"embeddings\.LayerNorm\.bias holds NaN or infinity"):
+        lk.load_encoder(folder)
+
+
+def test_a_loaded_encoder_drops_nothing_until_it_is_trained(folder):
+    encoder, tokenizer = lk.load_encoder(folder, "numpy")
+    first, second = (encoder(tokenizer(TEXTS)).numpy() for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    assert (encoder.train()(tokenizer(TEXTS)).numpy() != first).any()
+
+
+def test_the_tokenizer_names_a_text_that_is_missing(folder):
+    with pytest.raises(TypeError, match=r"texts\[1\] is NoneType None, not str"):
+        lk.load_encoder(folder, "numpy")[1](["good", None])
+
+
 def test_ids_past_the_table_never_reach_a_kernel(folder):
     with (folder / "vocab.txt").open("a") as file:
         file.write("stray\n")
@@ -137,8 +157,8 @@ def test_a_tokenizers_library_with_another_interface_is_named(folder, monkeypatc
 @pytest.fixture
 def hub(folder, tmp_path, monkeypatch):
     """Stands for a Hub that has only owner/model. It lists the files that were downloaded."""
-    state, cache = SimpleNamespace(downloads=[], reachable=True), tmp_path / "cache"
-    cache.mkdir()
+    cache, commit = tmp_path / "cache" / "models--owner--model", "a" * 40
+    state = SimpleNamespace(downloads=[], reachable=True, snapshot=cache / "snapshots" / commit)
 
     def check(name):
         if not state.reachable or name != "owner/model":
@@ -147,21 +167,19 @@ def hub(folder, tmp_path, monkeypatch):
     def download(name, file, revision):
         state.downloads.append(file)
         check(name)
-        return shutil.copy(folder / file, cache)
+        for path in ((state.snapshot / file).parent, cache / "refs"):
+            path.mkdir(parents=True, exist_ok=True)
+        (cache / "refs" / "main").write_text(commit)
+        return shutil.copy(folder / file, state.snapshot / file)
 
     def model_info(name, revision, timeout):
         check(name)
-        return SimpleNamespace(siblings=[SimpleNamespace(rfilename=path.name) for path in folder.iterdir()])
+        files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+        return SimpleNamespace(siblings=[SimpleNamespace(rfilename=file) for file in files])
 
-    def cached(name, file, revision):
-        return str(cache / file) if (cache / file).exists() else None
-
-    for name, function in (
-        ("hf_hub_download", download),
-        ("model_info", model_info),
-        ("try_to_load_from_cache", cached),
-    ):
-        monkeypatch.setattr(huggingface_hub, name, function)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "model_info", model_info)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache.parent))
     monkeypatch.setattr(huggingface_hub, "is_offline_mode", lambda: False)
     monkeypatch.chdir(tmp_path)
     return state
@@ -173,6 +191,34 @@ def test_a_download_is_announced_once_and_then_works_offline(hub, folder, capsys
     hub.reachable = False
     np.testing.assert_array_equal(probabilities("owner/model"), probabilities(folder))
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sentences", [False, True])
+def test_a_downloaded_encoder_is_the_same_offline(hub, folder, sentences):
+    write_model(folder, sentences=sentences)
+    for hub.reachable in (True, False):
+        encoder, tokenizer = lk.load_encoder("owner/model", "numpy")
+        assert (encoder.mean, tokenizer.max_length) == (sentences, 64 if sentences else 130)
+
+
+@pytest.mark.parametrize("file", ["modules.json", "sentence_bert_config.json", "vocab.txt", "model.safetensors"])
+def test_offline_a_file_that_is_not_cached_is_not_taken_to_be_absent(hub, folder, file):
+    write_model(folder, sentences=True, architectures=["BertModel"])
+    lk.load_encoder("owner/model", "numpy")
+    (hub.snapshot / file).unlink()
+    hub.reachable = False
+    with pytest.raises(OSError, match=f"cannot be reached, and its cache lacks owner/model's {file}"):
+        lk.load_encoder("owner/model", "numpy")
+
+
+def test_a_plain_model_that_transformers_cached_loads_offline(hub, folder):
+    write_model(folder, architectures=["BertForMaskedLM"])
+    lk.load_encoder("owner/model", "numpy")
+    next(hub.snapshot.parents[1].rglob("modules.json")).unlink()  # the note that there is none
+    hub.reachable = False
+    with pytest.warns(UserWarning, match="no sentence-transformers model"):
+        assert not lk.load_encoder("owner/model", "numpy")[0].mean
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, folder):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ import safetensors
 from lightkern.device import Device, Shape
 from lightkern.extras import require
 from lightkern.models.pretrained.families import Configuration
-from lightkern.models.pretrained.source import Source
+from lightkern.models.pretrained.source import NotCachedError, Source
 from lightkern.models.pretrained.tokenizing import lowercasing, read_tokenizer
 from lightkern.nn.encoder import Encoder
 from lightkern.text.display import printable
@@ -53,7 +54,7 @@ class Pretrained:
         self.is_classifier = any(
             kind.endswith("ForSequenceClassification") for kind in config.get("architectures") or ()
         )
-        modules = [] if self.is_classifier else source.json("modules.json", list)
+        modules = [] if self.is_classifier else _sentence_modules(source, config)
         kinds = [module["type"].rpartition(".")[2] for module in modules]
         if kinds not in ([], ["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
             raise ValueError(f"its modules are {', '.join(kinds)}; lightkern runs Transformer, Pooling and Normalize")
@@ -90,7 +91,9 @@ class Pretrained:
             values = file.get_tensor(stored_name)
         if values.dtype.kind in "biu":
             raise ValueError(f"its tensor {name} holds {values.dtype}, not real numbers")
-        return values.astype(np.float32, copy=False)
+        if not np.isfinite(values := values.astype(np.float32, copy=False)).all():
+            raise ValueError(f"its tensor {name} holds NaN or infinity")
+        return values
 
     def _plain(self, name: str) -> str:
         """Without the family's prefix, or TensorFlow's names for a LayerNorm's parameters."""
@@ -112,6 +115,22 @@ class Pretrained:
         return tensors
 
 
+def _sentence_modules(source: Source, config: dict[str, Any]) -> list[Any]:
+    """`transformers` never asks for modules.json, so offline its cache does not say whether a model has one."""
+    try:
+        return source.json("modules.json", list)
+    except NotCachedError:
+        # sentence-transformers saves a bare BertModel, and not one with a head such as BertForMaskedLM.
+        if not any("For" in kind for kind in config.get("architectures") or ()):
+            raise
+        warnings.warn(
+            f"offline, {source.name} is taken by its config.json to be no sentence-transformers model; "
+            "load it once online to make sure",
+            stacklevel=2,
+        )
+        return []
+
+
 def _pools_by_mean(config: dict[str, Any]) -> bool:
     flagged = [
         key.removeprefix("pooling_mode_") for key, on in config.items() if key.startswith("pooling_mode_") and on
@@ -126,8 +145,11 @@ def _pools_by_mean(config: dict[str, Any]) -> bool:
 def load_encoder(
     name: Name, device: str | Device | None = "auto", *, max_length: int | None = None, precision: str = "auto"
 ) -> tuple[Encoder, Tokenizer]:
-    """A pretrained encoder, to put a head on, and its tokenizer. `name` is a folder or a name on the Hub."""
+    """A pretrained encoder, to put a head on, and its tokenizer. `name` is a folder or a name on the Hub.
+
+    It is in evaluation mode: `train()` turns its dropout on.
+    """
     with naming(name):
         pretrained = Pretrained(name)
         tokenizer = pretrained.tokenizer(max_length)
-        return pretrained.encoder(precision, device), tokenizer
+        return pretrained.encoder(precision, device).eval(), tokenizer

@@ -1,5 +1,6 @@
 """A pretrained model's files: in a local folder, or on the Hugging Face Hub."""
 
+import contextlib
 import functools
 import json
 import os
@@ -12,6 +13,10 @@ from lightkern.extras import require
 from lightkern.text.display import printable
 
 TIMEOUT = 10  # seconds
+
+
+class NotCachedError(OSError):
+    """The Hub cannot be reached, and its cache has neither a file nor a record that the model has none."""
 
 
 def _hub() -> Any:
@@ -32,12 +37,13 @@ class Source:
         self.name = os.fspath(name)
         self._folder = None if is_hub_name(name) else Path(name).expanduser()
         self._commit: str | None = None
+        self._snapshot = Path()  # the cache's folder for that commit
         self._announced = False
         if self._folder and not self._folder.is_dir():
             raise FileNotFoundError(f"there is no folder {printable(self.name, 200)}")
         config = self.need("config.json")
         if not self._folder:
-            self._commit = config.parent.name  # so that all the files are of one version
+            self._snapshot, self._commit = config.parent, config.parent.name  # so that all files are of one version
 
     def find(self, file: str) -> Path | None:
         """The local path of `file`, or None if the model has none."""
@@ -48,7 +54,7 @@ class Source:
         hub = _hub()
         if (cached := hub.try_to_load_from_cache(self.name, file, revision=self._commit)) is not None:
             return Path(cached) if isinstance(cached, str) else None
-        if self._commit and file not in self._files_on_hub:
+        if self._commit and not self._is_on_hub(file):
             return None
         if not self._announced and not hub.is_offline_mode():
             cache = hub.constants.HF_HUB_CACHE
@@ -62,13 +68,27 @@ class Source:
                 raise OSError(f"the download of {self.name}'s {file} failed: {reason}; try again") from error
             raise OSError(f"{self.name} is no local folder, and the Hub did not give its {file}: {reason}") from error
 
+    def _is_on_hub(self, file: str) -> bool:
+        """An absence is noted in the cache as the library notes it, so that the model then loads offline."""
+        if self._files_on_hub is None:
+            raise NotCachedError(
+                f"the Hub cannot be reached, and its cache lacks {self.name}'s {printable(file, 80)}; load the model "
+                f"once online, or give the folder {self._snapshot} to use only the files that are there"
+            )
+        if file not in self._files_on_hub:
+            note = self._snapshot.parents[1] / ".no_exist" / self._snapshot.name / file
+            with contextlib.suppress(OSError):  # the cache may be read-only
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.touch()
+        return file in self._files_on_hub
+
     @functools.cached_property
-    def _files_on_hub(self) -> set[str]:
-        """Empty if the Hub cannot be reached, so that a cached model works offline."""
+    def _files_on_hub(self) -> set[str] | None:
+        """None if the Hub cannot be reached."""
         try:
             listing = _hub().model_info(self.name, revision=self._commit, timeout=TIMEOUT)
         except Exception:  # as in `find`
-            return set()
+            return None
         return {file.rfilename for file in listing.siblings or ()}
 
     def need(self, file: str) -> Path:
