@@ -6,10 +6,10 @@ import numpy as np
 from lightkern_kernels.cpu.bytes import HAS_VNNI, store_bytes, sums_as_reals
 from lightkern_kernels.cpu.compiling import helper
 from lightkern_kernels.cpu.launching import Part, kernel, launcher, share
-from lightkern_kernels.cpu.operands import load_reals, per_word, store_reals
+from lightkern_kernels.cpu.operands import per_word, store_reals
 from lightkern_kernels.cpu.panels import TILE_ROWS, flag, i64, multiply, pack_columns, panels_size, round_up, routine
 from lightkern_kernels.cpu.simd import LANES, item, largest, load, load_first, prefetch, splat, total
-from lightkern_kernels.cpu.strips import STRIP, Strip
+from lightkern_kernels.cpu.strips import STRIP, Strip, load_strip
 from lightkern_kernels.cpu.team import thread_count
 from lightkern_kernels.encoder_interface import SMALLEST_STEP, Int8Weights
 from lightkern_kernels.interface import Array
@@ -49,18 +49,8 @@ def int8_workspace_bytes(inputs: int) -> int:
 @helper
 def _load_operands(x: Array, index: int, count: int) -> Strip:
     if count >= STRIP:  # constant counts need no masks
-        return _load_first_operands(x, index, STRIP)
-    return _load_first_operands(x, index, count)
-
-
-@helper
-def _load_first_operands(x: Array, index: int, count: int) -> Strip:
-    return (
-        load_reals(x, index, count),
-        load_reals(x, index + LANES, count - LANES),
-        load_reals(x, index + 2 * LANES, count - 2 * LANES),
-        load_reals(x, index + 3 * LANES, count - 3 * LANES),
-    )
+        return load_strip(x, index, STRIP)
+    return load_strip(x, index, count)
 
 
 @routine

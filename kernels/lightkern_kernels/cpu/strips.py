@@ -3,7 +3,8 @@
 import numpy as np
 
 from lightkern_kernels.cpu.compiling import helper
-from lightkern_kernels.cpu.simd import LANES, Vector, load_first, splat, store_first
+from lightkern_kernels.cpu.operands import load_reals
+from lightkern_kernels.cpu.simd import LANES, Vector, splat, store_first
 from lightkern_kernels.interface import Array
 
 STRIP = 4 * LANES
@@ -13,10 +14,10 @@ Strip = tuple[Vector, Vector, Vector, Vector]
 @helper
 def load_strip(x: Array, index: int, count: int) -> Strip:
     return (
-        load_first(x, index, count),
-        load_first(x, index + LANES, count - LANES),
-        load_first(x, index + 2 * LANES, count - 2 * LANES),
-        load_first(x, index + 3 * LANES, count - 3 * LANES),
+        load_reals(x, index, count),
+        load_reals(x, index + LANES, count - LANES),
+        load_reals(x, index + 2 * LANES, count - 2 * LANES),
+        load_reals(x, index + 3 * LANES, count - 3 * LANES),
     )
 
 
