@@ -79,7 +79,7 @@ class Recording:
 
     def _without_loans(self, value: Any) -> Any:
         if isinstance(value, RowGradient):
-            return RowGradient(self._pool.without_loans(value.terms), value.shape, value.device)
+            return RowGradient(self._pool.without_loans(value.parts), value.shape, value.device)
         return None if value is None else Tensor(self._pool.without_loans(value.data), value.device)
 
     # What the step reports while it runs

@@ -5,9 +5,7 @@ import itertools
 import numpy as np
 
 from lightkern.device import Device, Shape
-from lightkern_kernels.interface import Array, BagGradient, Bags, RowSums
-
-MOST_POSITIONS = 2**31 - 1  # offsets are int32
+from lightkern_kernels.interface import MOST_POSITIONS, Array, BagGradient, Bags, RowSums
 
 
 class RowGradient:

@@ -13,6 +13,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 Array: TypeAlias = Any  # numpy.ndarray or cupy.ndarray
+MOST_POSITIONS = 2**31 - 1  # in a `Bags`, whose offsets are int32
 
 
 class Operation(IntEnum):

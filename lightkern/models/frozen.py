@@ -18,8 +18,7 @@ from lightkern.nn import Linear
 from lightkern.optim import Adam, Optimizer
 from lightkern.progress import progress
 from lightkern.random import Generator, using
-from lightkern.sparse import MOST_POSITIONS
-from lightkern_kernels.interface import Bags
+from lightkern_kernels.interface import MOST_POSITIONS, Bags
 
 DROPOUT = 0.3
 STEPS = 600  # that few texts get, by more epochs

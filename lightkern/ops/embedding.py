@@ -9,8 +9,8 @@ from lightkern.autograd import Tensor, result
 from lightkern.device import Device
 from lightkern.ops.checks import check_indices, check_integers, check_no_gradient, check_offsets, device_of, real_dtype
 from lightkern.ops.reduction import as_real, axis_of
-from lightkern.sparse import MOST_POSITIONS, RowGradient
-from lightkern_kernels.interface import Array, BagGradient, Bags
+from lightkern.sparse import RowGradient
+from lightkern_kernels.interface import MOST_POSITIONS, Array, BagGradient, Bags
 
 
 def pool_bags(table: Tensor, bags: Bags, mean: bool) -> Tensor:

@@ -11,13 +11,12 @@ from lightkern.text.vocabulary import UNKNOWN, Vocabulary, terms_of
 from lightkern_kernels.cpu.compiling import either, helper, jit
 from lightkern_kernels.cpu.simd import LANES, item, load_first, prefetch, splat, store_first
 from lightkern_kernels.cpu.strips import STRIP, add_multiple, load_strip, store_strip, zero_strip
-from lightkern_kernels.interface import Bags
+from lightkern_kernels.interface import MOST_POSITIONS, Bags
 
 PAIR_SCALE, PIECE_SCALE = 1.1, 0.75  # beside a word's 1
 LEAN_POWER = 0.6
 CROWDED_CLASSES = 256  # more share a row so closely that common features blur them all, and rarity counts twice
 SMOOTHING = 0.25  # texts that each feature is assumed to have in each class
-MAX_POSITIONS = 2**31 - 1  # offsets are int32
 AHEAD = 16  # how many positions early a row is prefetched
 
 f32, u64 = np.float32, np.uint64
@@ -34,8 +33,8 @@ def join(chunks: list[Bags]) -> Bags:
 
 
 def _check_size(positions: int) -> None:
-    if positions > MAX_POSITIONS:
-        raise ValueError(f"these texts have over {MAX_POSITIONS:,} features in all; give them in several batches")
+    if positions > MOST_POSITIONS:
+        raise ValueError(f"these texts have over {MOST_POSITIONS:,} features in all; give them in several batches")
 
 
 def learn_scales(vocabulary: Vocabulary, terms: Bags, members: Bags) -> np.ndarray:
