@@ -12,7 +12,6 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -208,12 +207,9 @@ def _parse_manifest(text: str, path: Path) -> tuple[dict[str, Any], str]:
 
 def _read_arrays(path: Path, checksum: str) -> dict[str, np.ndarray]:
     try:
-        with ThreadPoolExecutor(1) as beside:  # the sum takes as long as the reading
-            # With pread: a mapped file would be resident beside the arrays.
-            reading = beside.submit(safetensors.numpy.load_file, path, backend="pread")
-            if _file_checksum(path) != checksum:
-                raise _damaged(path, "it is not as it was saved")
-            return reading.result()
+        if _file_checksum(path) != checksum:
+            raise _damaged(path, "it is not as it was saved")
+        return safetensors.numpy.load_file(path, backend="pread")  # a mapped file would be resident beside the arrays
     except FileNotFoundError as error:
         raise _damaged(path, "the file is missing") from error
     except (safetensors.SafetensorError, TypeError) as error:
