@@ -3,6 +3,7 @@ import functools
 import gzip
 import io
 import json
+import random
 import sys
 import tracemalloc
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from lightkern.sources import Files
 from lightkern.text.files import lines, reader
+from lightkern.text.files.delimited import _with_one_quoted_cell
 from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.reader import Reader, read_labelled
 
@@ -440,3 +442,13 @@ def test_public_data_sets(data_folder, name, rows, classes):
     texts = reader.read().texts
     assert (len(texts), len(reader.classes), reader.multi_label) == (rows, classes, joined)
     assert texts_of(data_folder / name) == texts
+
+
+def test_long_rows_are_split_as_the_csv_module_would():
+    rng, shortcuts = random.Random(0), 0
+    for _ in range(3000):
+        line = "".join(rng.choices(['"', '""', ",", ',"', '",', "x" * 100], [1, 1, 1, 2, 2, 5], k=rng.randint(3, 8)))
+        if row := _with_one_quoted_cell(line, ","):
+            shortcuts += 1
+            assert [row] == list(csv.reader([line], strict=True))
+    assert shortcuts > 20

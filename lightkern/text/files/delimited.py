@@ -10,6 +10,7 @@ from lightkern.text.files.options import FileError, FileOptions
 from lightkern.text.files.table import Row, filled, usual_width
 
 DELIMITERS = "\t,;|"
+_LONG_LINE = 200  # characters
 
 
 class Dialect(NamedTuple):
@@ -65,6 +66,22 @@ def row_blocks(line_blocks: Iterator[list[str]], delimiter: str, width: int) -> 
         yield rows
 
 
+def _with_one_quoted_cell(line: str, delimiter: str) -> list[str] | None:
+    """The cells of the usual long row, or None for any other. `csv` reads a character at a time, and `str` does not."""
+    start, end = line.find('"'), line.rfind('"')
+    if len(line) < _LONG_LINE or start == end:
+        return None
+    before, cell, after = line[:start].split(delimiter), line[start + 1 : end], line[end + 1 :].split(delimiter)
+    if before.pop() or after.pop(0):
+        return None
+    if '"' in cell:
+        pieces = cell.split('"')
+        if len(pieces) % 2 == 0 or any(pieces[1::2]):  # a quote that is not doubled
+            return None
+        cell = '"'.join(pieces[::2])
+    return [*before, cell, *after]
+
+
 class _Lines:
     """Blocks of lines, from which a row that goes on over several lines can take them, also out of later blocks."""
 
@@ -92,11 +109,13 @@ class _Lines:
 
 class _CsvQuotes:
     def __init__(self, lines: _Lines, delimiter: str) -> None:
-        self._lines = lines
+        self._lines, self._delimiter = lines, delimiter
         self._first: list[str] = []  # of the row that is being read
         self._reader = csv.reader(self._ended_lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
 
     def row(self, line: str) -> list[str]:
+        if row := _with_one_quoted_cell(line, self._delimiter):
+            return row
         self._first.append(line)
         return next(self._reader)
 
@@ -120,7 +139,9 @@ class _TabQuotes:
         if line[0] == '"' or '\t"' in line:
             taken = [line]
             try:
-                row = next(csv.reader(self._continued(taken), delimiter="\t", strict=True))
+                row = _with_one_quoted_cell(line, "\t") or next(
+                    csv.reader(self._continued(taken), delimiter="\t", strict=True)
+                )
             except csv.Error:
                 row = []
             if len(row) == self._width:
