@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,13 +17,13 @@ from lightkern.device import Device, DeviceError, get_device
 from lightkern.fitted import Exported, Fitted
 from lightkern.fitting import Fitting, kind_of
 from lightkern.inputs import MOST_CHARACTERS, as_list, as_texts
-from lightkern.models.base import TextModel, rows_at_once
+from lightkern.models.base import TextModel
 from lightkern.models.pretrained.source import is_hub_name
-from lightkern.progress import progress
+from lightkern.portions import gathered, joined, portions
 from lightkern.ranks import together
 from lightkern.resuming import Checkpoints
 from lightkern.settings import Settings
-from lightkern.sources import Files, batches_to_judge, text_batches
+from lightkern.sources import Files, batches_to_judge
 from lightkern.text.subwords import cuts_reported_once
 from lightkern.training import Epoch
 
@@ -143,12 +143,12 @@ class TextClassifier(Settings):
         if fitted.multi_label:
             return [labels for logits in self._logits(texts) for labels in self._decide(logits)]
         if self.abstain_below is not None:
-            return _joined([self._decide(logits) for logits in self._logits(texts)])
-        return fitted.classes[_joined([logits.argmax(1) for logits in self._logits(texts)])]
+            return joined([self._decide(logits) for logits in self._logits(texts)])
+        return fitted.classes[joined([logits.argmax(1) for logits in self._logits(texts)])]
 
     def predict_proba(self, texts: Any) -> np.ndarray:
         """[texts, classes] calibrated probabilities. A row sums to 1, unless a text can have several labels."""
-        return _joined([self._learnt().calibration.probabilities(logits) for logits in self._logits(texts)])
+        return gathered(map(self._learnt().calibration.probabilities, self._logits(texts)), texts)
 
     def decide(self, probabilities: np.ndarray) -> Any:
         """What `predict` returns for texts with these probabilities."""
@@ -171,11 +171,11 @@ class TextClassifier(Settings):
         _check_count("k", k)
         fitted = self._learnt()
         found = [likeliest(fitted.calibration.probabilities(logits), k) for logits in self._logits(texts)]
-        return fitted.classes[_joined([columns for columns, _ in found])], _joined([values for _, values in found])
+        return fitted.classes[joined([columns for columns, _ in found])], joined([values for _, values in found])
 
     def encode(self, texts: Any) -> np.ndarray:
         """A float32 vector for each text."""
-        return _joined([self.model_.encode(chunk) for chunk in self._chunks(texts)])
+        return gathered(map(self.model_.encode, portions(self._learnt(), texts)), texts)
 
     def score(self, texts: Any, labels: Any = None, sample_weight: Any = None) -> float:
         """The share of texts predicted exactly right. An abstention counts as wrong. It takes what `fit` takes."""
@@ -199,9 +199,9 @@ class TextClassifier(Settings):
         with cuts_reported_once():
             for batch, given, _ in batches_to_judge((texts, labels, None), self.classes_, self.multi_label_):
                 rows = iter(given.rows)
-                for chunk in self._chunks(batch):
-                    probabilities = self.predict_proba(chunk)
-                    evaluation.add(chunk, itertools.islice(rows, len(chunk)), self.decide(probabilities), probabilities)
+                for some in portions(self._learnt(), batch):
+                    probabilities = self.predict_proba(some)
+                    evaluation.add(some, itertools.islice(rows, len(some)), self.decide(probabilities), probabilities)
         return evaluation.report(self.history_)
 
     def _decide(self, logits: np.ndarray) -> Any:
@@ -210,22 +210,7 @@ class TextClassifier(Settings):
     def _logits(self, texts: Any) -> Iterable[np.ndarray]:
         if type(texts) is list and len(texts) == 1 and type(texts[0]) is str and len(texts[0]) <= MOST_CHARACTERS:
             return (self._learnt().model.logits(texts),)  # the general way takes as long as a short text does
-        return map(self.model_.logits, self._chunks(texts))
-
-    def _chunks(self, texts: Any) -> Iterator[list[str]]:
-        """At least one run of texts, each short enough to bound the logits' memory and to keep a bar moving."""
-        fitted = self._learnt()
-        batches = text_batches(Files.preferring(fitted.columns, texts, labelled=False))
-        size = min(fitted.model.texts_a_call, rows_at_once(len(fitted.classes)))
-        total = len(batches[0]) if isinstance(batches, tuple) else None
-        if total is not None and total <= size:
-            yield from batches
-            return
-        with cuts_reported_once(), progress("predicting", total, "texts") as advance:
-            for batch in batches:
-                for start in range(0, len(batch) or 1, size):
-                    yield (chunk := batch[start : start + size])
-                    advance(len(chunk))
+        return map(self.model_.logits, portions(self._learnt(), texts))
 
     # Explaining
 
@@ -365,10 +350,6 @@ def distill(teacher: Any, texts: Any, labelled: Any = None, **settings: Any) -> 
 def _check_count(name: str, value: Any, least: int = 1) -> None:
     if not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
-
-
-def _joined(chunks: list[np.ndarray]) -> np.ndarray:
-    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
 
 def _plain(value: Any) -> Any:

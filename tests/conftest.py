@@ -1,3 +1,4 @@
+import os
 import signal
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 import lightkern as lk
 from lightkern.device import DeviceError, get_device
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = os.environ.get("LIGHTKERN_DATA")  # laid out as benchmarks/datasets.py describes
 
 # A shell starts a background job with Ctrl-C ignored, which the processes that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -38,9 +39,9 @@ def compiled_device(request):
 @pytest.fixture
 def data_folder():
     """The public data sets, which are not part of the project."""
-    if not DATA.is_dir():
-        pytest.skip(f"no data sets in {DATA}")
-    return DATA
+    if not DATA:
+        pytest.skip("LIGHTKERN_DATA does not name a folder of data sets")
+    return Path(DATA).resolve()
 
 
 @pytest.fixture(autouse=True)

@@ -246,6 +246,14 @@ def test_one_text_gets_what_it_gets_in_a_batch(fitted):
     np.testing.assert_array_equal(alone, fitted.predict_proba(texts))
 
 
+@pytest.mark.parametrize("holder", [list, np.array, iter])
+def test_results_are_the_same_in_several_chunks(fitted, monkeypatch, holder):
+    texts = make_texts(25)[0]
+    whole = fitted.predict_proba(texts), fitted.encode(texts)
+    monkeypatch.setattr(type(fitted.model_), "texts_a_call", 7)
+    np.testing.assert_equal((fitted.predict_proba(holder(texts)), fitted.encode(holder(texts))), whole)
+
+
 def test_labels_to_judge_by_are_checked(fitted):
     for judge in (fitted.score, fitted.evaluate):
         with pytest.raises(TypeError, match="of type int, but the model's classes of type str"):

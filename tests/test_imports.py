@@ -29,7 +29,7 @@ LIBRARY_LAYERS = [
     "corpus",
     "stepping fitted",
     "training",
-    "fitting distilling mislabelled",
+    "fitting distilling mislabelled portions",
     "explanation",
     "explaining",
     "report plots",  # `plots` needs `Report` only as a type

@@ -23,7 +23,7 @@ from lightkern_kernels.interface import Array, Bags
 
 # Up to this many classes a row holds the logits themselves. With more, a linear head follows the sum.
 DIRECT_CLASSES, DIRECT_LABELS = 8, 64
-WIDTHS = {16: 16, 32: 32, 256: 64, 1024: 128, math.inf: 256}  # of a row, for up to so many classes
+WIDTHS = {16: 16, 32: 32, 256: 64, math.inf: 128}  # of a row, for up to so many classes
 MAX_WEIGHTS = 1 << 26  # bounds the vocabulary where rows are wide
 HEAD_RATE = 1 / 400  # Adam's step for the head, as a share of the table's learning rate
 FEW_TEXTS = 1500  # with fewer, an epoch has too few steps
