@@ -12,7 +12,7 @@ from lightkern.nn import Module
 from lightkern.optim import Optimizer
 from lightkern_kernels.interface import Bags
 
-MOST_LOGITS = 1 << 22  # at a time, so that memory does not grow as texts times classes
+MOST_LOGITS = 1 << 20  # at a time, so that memory does not grow as texts times classes
 
 
 def rows_at_once(columns: int) -> int:
