@@ -8,6 +8,7 @@ The inputs are those of features.py's `comments`. Each time is the median of sev
 import csv
 import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -78,7 +79,8 @@ def measure(data: Path, count: int, commands: dict[str, Any]) -> dict[str, dict[
             if script:
                 figures[command]["scikit-learn"] = seconds(["-c", "\n".join(script)], folder)
         train = ["-m", "lightkern", *next(command for command in commands if command.startswith("train")).split()]
-        first = timed(lambda: run(train, folder, NUMBA_CACHE_DIR=os.path.join(folder, "empty")))
+        caches = [tempfile.mkdtemp(dir=folder) for _ in range(3)]
+        first = statistics.median(timed(functools.partial(run, train, folder, NUMBA_CACHE_DIR=new)) for new in caches)
         return figures | {"train, with nothing compiled yet": {"lightkern": first}}
 
 
