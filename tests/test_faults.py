@@ -98,6 +98,7 @@ def hub(tmp_path):
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
+            server.requests.append(self.path)
             name = self.path.split("?")[0].rpartition("/")[2]
             listing = {"id": "owner/model", "siblings": [{"rfilename": file} for file in os.listdir(folder)]}
             body = json.dumps(listing).encode() if self.path.startswith("/api/") else (folder / name).read_bytes()
@@ -116,21 +117,33 @@ def hub(tmp_path):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.cut = True
+        server.cut, server.requests = True, []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.slow
-def test_a_download_that_is_cut_short_is_an_error_and_can_be_repeated(hub, data, tmp_path):
+@pytest.fixture
+def online(hub, tmp_path):
+    """Options for `limited`, under which that Hub is the only one."""
     address = f"http://127.0.0.1:{hub.server_port}"
     variables = {"HF_ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
-    options = {"variables": variables | {"HF_HOME": str(tmp_path / "home"), "NO_PROXY": "127.0.0.1"}, "cwd": tmp_path}
-    line = the_error(limited("predict", "owner/model", data, **options))
+    return {"variables": variables | {"HF_HOME": str(tmp_path / "home"), "NO_PROXY": "127.0.0.1"}, "cwd": tmp_path}
+
+
+@pytest.mark.slow
+def test_a_download_that_is_cut_short_is_an_error_and_can_be_repeated(hub, online, data, tmp_path):
+    command = "distill", "owner/model", data, "--out", tmp_path / "student", "--device", "cpu"
+    line = the_error(limited(*command, **online))
     assert "model.safetensors" in line and "try again" in line
     hub.cut = False
-    assert len(limited("predict", "owner/model", data, **options).stdout.splitlines()) == len(TEXTS)
+    assert limited(*command, **online).returncode == 0
+    assert lk.load(tmp_path / "student").classes_.tolist() == ["neg", "pos"]
+
+
+def test_a_mistyped_model_folder_is_not_sent_to_the_hub(hub, online, data):
+    assert "no saved model in owner/model" in the_error(limited("predict", "owner/model", data, **online))
+    assert hub.requests == []
 
 
 UNDER_A_CAP = {"limits": "-d 3000000", "variables": {"NUMBA_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}}
